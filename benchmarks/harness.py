@@ -1,0 +1,91 @@
+"""What the benchmarks share: whole-process measurement, the large trace, and the verdicts."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+SCRATCH = ROOT / "build" / "benchmarks"
+TRUELAP = [sys.executable, "-m", "truelap"]
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def cost_of(command):
+    """Wall time, and the peak of the resident memory of the process and its children together."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        try:
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+            process.wait(0.05)
+        except (psutil.NoSuchProcess, psutil.TimeoutExpired):
+            continue
+        break
+    if process.wait():
+        sys.exit(f"failed: {command}")
+    return Cost(time.perf_counter() - start, peak / 1e6)
+
+
+def side_by_side(commands, rounds=5):
+    """Each command's median time and largest peak, taking turns so that drift hits all alike."""
+    costs = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            costs[name].append(cost_of(command))
+    summary = {
+        name: Cost(statistics.median(it.seconds for it in all_), max(it.megabytes for it in all_))
+        for name, all_ in costs.items()
+    }
+    for name, cost in summary.items():
+        print(f"{name:<44}{cost.seconds:8.2f} s{cost.megabytes:8.0f} MB")
+    return summary
+
+
+def big_trace(copies=10):
+    """A real ResNet trace, repeated. Ten copies make 260 MB."""
+    path = SCRATCH / f"resnet-x{copies}.json"
+    if not SHARED.is_dir():
+        print("skipped: the public traces are not at ../shared")
+        sys.exit(0)
+    if not path.exists():
+        SCRATCH.mkdir(parents=True, exist_ok=True)
+        tool, source = SHARED / "tools/big_trace.py", SHARED / "traces/param/resnet.json.gz"
+        draft = path.with_suffix(".part")
+        subprocess.run([sys.executable, tool, source, str(copies), draft], check=True)
+        draft.rename(path)
+    return path
+
+
+class Targets:
+    """Prints each figure beside its target. `finish` exits 1 if any was missed."""
+
+    def __init__(self):
+        self.missed = False
+
+    def at_most(self, what, value, limit):
+        self._judge(what, value, f"at most {limit:g}", value <= limit)
+
+    def at_least(self, what, value, limit):
+        self._judge(what, value, f"at least {limit:g}", value >= limit)
+
+    def finish(self):
+        sys.exit(int(self.missed))
+
+    def _judge(self, what, value, target, met):
+        self.missed |= not met
+        print(f"{'met   ' if met else 'MISSED'} {what}: {value:.3g} ({target})")

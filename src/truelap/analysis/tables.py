@@ -1,0 +1,108 @@
+"""Every table of a profile, each worked out once and only when it is asked for."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.books import Books
+from truelap.analysis.caveats import caveats
+from truelap.analysis.devices import device_table, kernel_table, work_totals
+from truelap.analysis.headline import headline, total_ns
+from truelap.analysis.operators import operator_table, ranked, shape_table
+from truelap.analysis.scopes import scope_table
+from truelap.analysis.threads import thread_table, wall_by_rank
+from truelap.analysis.waits import wait_table
+from truelap.model.notes import Note
+from truelap.model.recording import Recording
+from truelap.model.view import View
+
+VIEWS: dict[str, Callable[[Books], pl.DataFrame]] = {
+    "op": operator_table,
+    "kernel": kernel_table,
+    "shape": shape_table,
+    "scope": scope_table,
+}
+
+
+class Tables:
+    """The analysis of one recording."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self._views: dict[str, pl.DataFrame] = {}
+
+    @cached_property
+    def books(self) -> Books:
+        """What all the tables are drawn from."""
+        return Books(self.recording)
+
+    def view(self, by: str = "op") -> pl.DataFrame:
+        """True time by one of `VIEWS`."""
+        if by not in self._views:
+            self._views[by] = VIEWS[by](self.books)
+        return self._views[by]
+
+    def rows(self, view: View) -> pl.DataFrame:
+        """Every row of a view, in its order."""
+        table = self.view(view.by)
+        return ranked(table, view.column) if view.column else table
+
+    @cached_property
+    def total_ns(self) -> int:
+        """The time of which shares are given."""
+        return total_ns(self.view())
+
+    @cached_property
+    def waits(self) -> pl.DataFrame:
+        """One row for each place from which the host blocked."""
+        return wait_table(self.books)
+
+    @cached_property
+    def threads(self) -> pl.DataFrame:
+        """One row for each host thread."""
+        return thread_table(self.books.timeline)
+
+    @cached_property
+    def device_work(self) -> dict[str, dict[str, int]]:
+        """The count and time of each kind of device work."""
+        return work_totals(self.books.timeline)
+
+    @cached_property
+    def devices(self) -> pl.DataFrame:
+        """One row for each device, idle for whatever part of its rank's time it was not busy."""
+        devices = device_table(self.books.timeline)
+        wall = pl.Series([self._walls[rank] for rank in devices["rank"]], dtype=pl.Int64)
+        return devices.select("rank", "device", "busy_ns", "name").insert_column(
+            3, (wall - devices["busy_ns"]).alias("idle_ns")
+        )
+
+    @property
+    def wall_ns(self) -> int:
+        """How long the longest rank was recorded for."""
+        return max(self._walls.values(), default=0)
+
+    @cached_property
+    def notes(self) -> tuple[Note, ...]:
+        """The recording's notes, then those of the analysis."""
+        return (*self.recording.notes, *caveats(self.books, self.waits))
+
+    @cached_property
+    def headline(self) -> str:
+        """The answer in words."""
+        times = self.devices.select("busy_ns", "idle_ns").iter_rows()
+        busiest = max((busy / (busy + idle) for busy, idle in times if busy), default=0.0)
+        return headline(self.view(), self.waits, busiest)
+
+    @cached_property
+    def spans(self) -> pl.DataFrame:
+        """Every span, with where it ran and its own share of the operator table's figures."""
+        spans, tracks = self.recording.spans, self.recording.tracks
+        places = tracks.select("rank", "pid", "tid", "device")[spans["track"]]
+        figures = self.books.ledger.table(np.arange(spans.height))
+        return places.hstack(spans.drop("track")).hstack(figures)
+
+    @cached_property
+    def _walls(self) -> dict[int, int]:
+        return wall_by_rank(self.books.timeline)

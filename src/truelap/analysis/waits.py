@@ -1,0 +1,105 @@
+"""The table of waits: who waited, and for whose work."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.books import Books
+from truelap.analysis.operators import row_names
+from truelap.analysis.timeline import Timeline
+from truelap.model.intervals import NONE, Ints, sum_by
+from truelap.model.kinds import Kind
+
+_SITE = ("rank", "path", "call", "source")
+_ON = pl.List(pl.Struct({"op": pl.String, "ns": pl.Int64}))
+
+
+def wait_table(books: Books) -> pl.DataFrame:
+    """One row for each place from which the host blocked, by time waited."""
+    timeline, blocking, charges = books.timeline, books.blocking, books.charges
+    length = charges.end - charges.start
+    path, stacks = _stacks(timeline, timeline.call_around(blocking.span))
+    spans = timeline.spans[blocking.span]
+    calls = pl.DataFrame(
+        {
+            "rank": timeline.tracks["rank"].gather(spans["track"]),
+            "path": path,
+            "call": spans["name"].cast(pl.String),
+            "source": spans.get_column("source", default=pl.Series([None] * len(spans))),
+            "blocked_ns": blocking.blocked,
+            "waited_ns": sum_by(charges.call, length, len(spans)),
+            "unexplained_ns": blocking.blocked - blocking.explained,
+        }
+    ).with_columns(pl.col("source").cast(pl.String), site=pl.struct(_SITE).rank("dense"))
+    causes = (
+        pl.DataFrame(
+            {
+                "site": calls["site"].gather(charges.call),
+                "op": row_names(timeline, books.launcher[charges.work]),
+                "ns": length,
+            }
+        )
+        .group_by("site", "op")
+        .agg(pl.col("ns").sum())
+        .with_columns(pl.col("op").cast(pl.String))
+        .sort("ns", "op", descending=[True, False])
+        .group_by("site")
+        .agg(on=pl.struct("op", "ns"))
+    )
+    sites = (
+        calls.group_by("site")
+        .agg(
+            pl.col(*_SITE).first(), pl.len().cast(pl.Int64).alias("count"), pl.col("^.*_ns$").sum()
+        )
+        .join(causes, on="site", how="left")
+        .sort("waited_ns", "blocked_ns", "site", descending=[True, True, False])
+    )
+    return sites.select(
+        "rank",
+        pl.Series("stack", [stacks.names(path) for path in sites["path"]], pl.List(pl.String)),
+        *("call", "source", "count", "blocked_ns", "waited_ns", "unexplained_ns"),
+        pl.col("on").fill_null(pl.lit([], _ON)),
+    )
+
+
+def waiter(wait: Mapping[str, Any]) -> str:
+    """The name by which a program's author knows a wait: its outermost operator."""
+    return str(wait["stack"][0] if wait["stack"] else wait["call"])
+
+
+class _Stacks:
+    """Operator stacks, numbered. Each is kept as the stack below it and one more name."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int, str], int] = {}
+        self._links: list[tuple[int, str]] = []
+
+    def on_top_of(self, below: int, name: str) -> int:
+        if (below, name) not in self._numbers:
+            self._numbers[below, name] = len(self._links)
+            self._links.append((below, name))
+        return self._numbers[below, name]
+
+    def names(self, stack: int) -> list[str]:
+        names = []
+        while stack != NONE:
+            stack, name = self._links[stack]
+            names.append(name)
+        return names[::-1]
+
+
+def _stacks(timeline: Timeline, calls: Ints) -> tuple[Ints, _Stacks]:
+    """Number the stack of each call. One that is no operator has none."""
+    parents: dict[int, int] = {}
+    level = np.unique(calls[timeline.kind[calls] == Kind.OPERATOR])
+    while len(level):
+        above = timeline.operators.parents(level)
+        parents.update(zip(level.tolist(), above.tolist(), strict=True))
+        level = np.array(sorted({it for it in above.tolist() if it not in parents} - {NONE}), int)
+    rows = sorted(parents)
+    stacks, number = _Stacks(), {NONE: NONE}
+    for row, name in zip(rows, timeline.spans["name"].gather(rows), strict=True):
+        number[row] = stacks.on_top_of(number[parents[row]], name)
+    return np.array([number.get(call, NONE) for call in calls.tolist()], np.int64), stacks

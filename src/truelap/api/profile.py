@@ -1,0 +1,104 @@
+"""A profile, however it was recorded."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from truelap.api.result import Result
+from truelap.errors import TruelapError
+from truelap.model.view import View
+from truelap.render.document import Document
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from truelap.analysis.tables import Tables
+    from truelap.model.recording import Recording
+
+JSON_VERSION = 1
+
+
+class Profile(Result):
+    """Where a program's time went. `truelap.load` and `truelap.profile` give one.
+
+    >>> profile = truelap.load("trace.json")
+    >>> profile.report(by="kernel", top=5)
+    >>> profile.ops().filter(pl.col("waited_ns") > 0)
+    """
+
+    _SUFFIXES = (".truelap", *Result._SUFFIXES)
+    _analysed: "Tables | None" = None
+
+    def ops(
+        self, by: str = "op", sort: str | None = None, top: int | None = None
+    ) -> "pl.DataFrame":
+        """Operators by true time, or the same time by `kernel`, `shape` or `scope`."""
+        rows = self._tables.rows(View(by, sort, top))
+        return rows.head(top) if top else rows.clone()
+
+    def waits(self) -> "pl.DataFrame":
+        """Each place from which the host blocked, and whose work it waited for."""
+        return self._tables.waits.clone()
+
+    def spans(self) -> "pl.DataFrame":
+        """Every operator call, scope, runtime call and piece of device work."""
+        return self._tables.spans.clone()
+
+    def to_dict(
+        self, by: str = "op", sort: str | None = None, top: int | None = None
+    ) -> dict[str, Any]:
+        """Every row of every table, whatever `top` is. `by="kernel"` adds `kernels`, and so on."""
+        tables, view = self._tables, View(by, sort, top)
+        threads = tables.threads.to_dicts()
+        data = {
+            "version": JSON_VERSION,
+            "summary": tables.headline,
+            "wall_ns": tables.wall_ns,
+            "notes": [asdict(note) for note in tables.notes],
+            "metadata": tables.recording.metadata,
+            "device_work": tables.device_work,
+            "devices": tables.devices.to_dicts(),
+            "threads": [it | {"pid": _id(it["pid"]), "tid": _id(it["tid"])} for it in threads],
+            "ops": tables.view().to_dicts(),
+            "waits": tables.waits.to_dicts(),
+            "laps": [],
+            "fallbacks": [],
+            "findings": [],
+        }
+        if view != View(top=top):
+            data[f"{by}s"] = tables.rows(view).to_dicts()
+        return data
+
+    def __repr__(self) -> str:
+        return f"<Profile: {self._analysed.headline if self._analysed else 'recording'}>"
+
+    @property
+    def _tables(self) -> "Tables":
+        if self._analysed is None:
+            raise TruelapError("this profile is still recording; read it after its `with` block")
+        return self._analysed
+
+    def _fill(self, recording: "Recording", inputs: Iterable[Path] = ()) -> "Profile":
+        from truelap.analysis.tables import Tables
+
+        self._analysed, self._inputs = Tables(recording), tuple(inputs)
+        return self
+
+    def _document(self, **view: Any) -> Document:
+        from truelap.render.profile import profile_document
+
+        return profile_document(self._tables, View(**view))
+
+    def _rows(self, **view: Any) -> "pl.DataFrame":
+        return self.ops(**view)
+
+    def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
+        from truelap.model.saved import pack, write_archive
+
+        write_archive(pack(self._tables.recording), file)
+
+
+def _id(text: str) -> int | str:
+    """A process or thread id as a number, where it is one."""
+    return int(text) if text.isascii() and text.removeprefix("-").isdigit() else text

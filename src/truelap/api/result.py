@@ -1,0 +1,102 @@
+"""What every result can do: print itself, become plain data, and be saved.
+
+Heavy imports wait until a method needs them, because a result can exist while the program
+that it describes is still running, and Polars' threads would not survive that program's forks.
+"""
+
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
+
+from truelap.errors import TruelapError
+from truelap.model.files import check_writable, replacing
+from truelap.render.document import Document
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMATS = ("table", "json", "csv", "markdown")
+
+_TEXT_FILES = {".json": "json", ".csv": "csv", ".md": "markdown"}
+_LONG_SUFFIXES = (".trace.json.gz", ".trace.json")
+
+
+class Result(ABC):
+    """Keywords named `view` are those of the result's own `to_dict`."""
+
+    _SUFFIXES: ClassVar[tuple[str, ...]] = tuple(_TEXT_FILES)
+    _inputs: tuple[Path, ...] = ()
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, uncut, as `--format json` gives it."""
+
+    def report(self, format: str = "table", **view: Any) -> None:
+        """Print the report, as a `table` or as `json`, `csv` or `markdown`."""
+        from truelap.render import terminal
+
+        if format == "table":
+            terminal.show(self._document(**view))
+        else:
+            terminal.write(self.render(format, **view), sys.stdout)
+
+    def render(self, format: str = "table", **view: Any) -> str:
+        """The text that `report` would print."""
+        from truelap.render import data, markdown, terminal
+
+        check_format(format)
+        if format == "json":
+            return data.as_json(self.to_dict(**view))
+        if format == "csv":
+            return data.as_csv(self._rows(**view))
+        lay_out = markdown.as_markdown if format == "markdown" else terminal.as_text
+        return lay_out(self._document(**view))
+
+    def save(self, path: str | os.PathLike[str], **view: Any) -> None:
+        """Write a file of the kind that its suffix names: `result.save("result.json")`."""
+        path = Path(path)
+        check_output(path, type(self), self._inputs)
+        suffix = suffix_of(path)
+        with replacing(path) as file:
+            if suffix in _TEXT_FILES:
+                file.write(self.render(_TEXT_FILES[suffix], **view).encode())
+            else:
+                self._write(suffix, file, **view)
+
+    def __str__(self) -> str:
+        return self.render()
+
+    @abstractmethod
+    def _document(self, **view: Any) -> Document:
+        """The report for people."""
+
+    @abstractmethod
+    def _rows(self, **view: Any) -> "pl.DataFrame":
+        """The one table that CSV has room for."""
+
+    def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
+        """Write one of the kinds of file that a subclass adds to `_SUFFIXES`."""
+        raise NotImplementedError(suffix)
+
+
+def suffix_of(path: Path) -> str:
+    """The part of a file's name that says what to write in it."""
+    name = path.name.lower()
+    return next((it for it in _LONG_SUFFIXES if name.endswith(it)), path.suffix.lower())
+
+
+def check_format(format: str) -> None:
+    """Refuse a format that no result has."""
+    if format not in FORMATS:
+        raise TruelapError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
+
+
+def check_output(path: Path, kind: type[Result], inputs: Iterable[Path] = ()) -> None:
+    """Refuse a path to which a result of this kind could not be saved."""
+    check_writable(path, inputs)
+    if suffix_of(path) not in kind._SUFFIXES:
+        choices = ", ".join(kind._SUFFIXES)
+        raise TruelapError(f"{path}: cannot write this kind of file; end the name in {choices}")

@@ -1,0 +1,62 @@
+"""Changes to other people's code, each of which can be taken back."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+Around = Callable[..., Any]
+"""Takes the original function, then its arguments."""
+
+
+class Patches:
+    """A set of wrapped functions."""
+
+    def __init__(self) -> None:
+        self._undo: list[Callable[[], None]] = []
+
+    def wrap(self, owner: object, name: str, around: Around) -> None:
+        """Send calls of `owner.name` through `around`."""
+        original = getattr(owner, name)
+        active = True
+
+        # The program may keep a reference to the wrapper, so it must be able to stand aside.
+        @functools.wraps(original, assigned=("__name__", "__module__", "__doc__"), updated=())
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs) if active else original(*args, **kwargs)
+
+        def undo() -> None:
+            nonlocal active
+            active = False
+            if getattr(owner, name) is wrapper:
+                setattr(owner, name, original)
+
+        setattr(owner, name, wrapper)
+        self._undo.append(undo)
+
+    def before(self, owner: object, name: str, action: Callable[[], None]) -> None:
+        """Do something before each call of `owner.name`."""
+
+        def around(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+            action()
+            return original(*args, **kwargs)
+
+        self.wrap(owner, name, around)
+
+    def after(self, owner: object, name: str, action: Callable[[], None]) -> None:
+        """Do something after each call of `owner.name` that returns."""
+
+        def around(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            action()
+            return result
+
+        self.wrap(owner, name, around)
+
+    def on_undo(self, action: Callable[[], None]) -> None:
+        """Take back some other kind of change with the rest."""
+        self._undo.append(action)
+
+    def undo(self) -> None:
+        """Take back every change, latest first."""
+        while self._undo:
+            self._undo.pop()()

@@ -1,0 +1,34 @@
+"""What a session asks of each framework that it can record."""
+
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, ClassVar
+
+from truelap.capture.patches import Patches
+
+if TYPE_CHECKING:
+    from truelap.capture.session import Session
+
+
+class Source:
+    """Made once the program has imported `MODULE`, then opened and closed for each window."""
+
+    MODULE: ClassVar[str]
+
+    def __init__(self, session: "Session", module: ModuleType) -> None:
+        self.session, self.module = session, module
+        self.patches = Patches()
+
+    def attach(self) -> None:
+        """Make the patches that last as long as the session. They are undone for the source."""
+
+    def open(self, window: Path) -> None:
+        """Start recording, now or as soon as that is harmless, into a window's folder."""
+
+    def close(self) -> None:
+        """Wait for the device, stop, and write the trace. Does nothing if it is not open."""
+
+    def safely(self, action: Callable[[], None]) -> Callable[[], None]:
+        """An action for a patch to call: its failure switches the source off, and no more."""
+        return lambda: self.session.attempt(self, action)

@@ -1,0 +1,81 @@
+"""JAX, through XLA's own profiler."""
+
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from truelap.capture.patches import Around
+from truelap.capture.source import Source
+from truelap.devices import jax as device
+from truelap.model.kinds import OWN_WAIT
+from truelap.model.run_folder import THREAD_MARK
+
+
+class JaxSource(Source):
+    """Starts only once the program has a back end: starting makes one, and fixes `XLA_FLAGS`."""
+
+    MODULE = "jax"
+
+    _window: Path | None = None
+    _profiler: Any = None
+
+    def attach(self) -> None:
+        """Mark the waits that leave no event, and watch for the back end and other profilers."""
+        jax = self.module
+        native = sys.modules["jax._src.profiler"]._profiler
+        self._new_profiler = native.ProfilerSession
+        self.patches.before(native, "ProfilerSession", self.safely(self._give_way))
+        self.patches.after(sys.modules["jax._src.xla_bridge"], "backends", self.safely(self._start))
+        array = sys.modules["jax._src.array"]
+        self.patches.wrap(array.ArrayImpl, "block_until_ready", self._annotated)
+        # `jax.block_until_ready` may be imported by name, so wrap what it calls for many arrays.
+        self.patches.wrap(jax._src.lib.xla_client, "batched_block_until_ready", self._annotated)
+
+    def open(self, window: Path) -> None:
+        """Start now if there is a back end."""
+        if sys.modules["jax._src.profiler"]._profile_state.profile_session is not None:
+            self.session.note("own-profiler", "JAX was not recorded: its profiler was in use.")
+            return
+        self._window = window
+        self._start()
+
+    def close(self) -> None:
+        """Wait for the devices, inside the trace, so that unread work is accounted for."""
+        window, profiler = self._window, self._profiler
+        self._window = self._profiler = None
+        if window is None or profiler is None:
+            return
+        try:
+            self._mark_thread()
+            with self.module.profiler.TraceAnnotation(OWN_WAIT):
+                device.synchronize(self.module)
+        finally:
+            (window / "jax.xplane.pb").write_bytes(profiler.stop())
+
+    def _start(self) -> None:
+        if self._window and self._profiler is None and device.is_initialised():
+            options = self.module.profiler.ProfileOptions()
+            options.python_tracer_level = 0
+            options.enable_hlo_proto = False
+            self._profiler = self._new_profiler(options)
+            self._mark_thread()
+
+    def _give_way(self) -> None:
+        if self._window:
+            self.close()
+            self.session.note(
+                "own-profiler",
+                "The program started JAX's profiler itself, so truelap stopped recording JAX "
+                "there. `truelap report` reads the trace that the program saves.",
+            )
+
+    def _mark_thread(self) -> None:
+        with self.module.profiler.TraceAnnotation(f"{THREAD_MARK}{threading.get_native_id()}"):
+            pass
+
+    def _annotated(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        if self._profiler is None:
+            return original(*args, **kwargs)
+        with self.module.profiler.TraceAnnotation("block_until_ready"):
+            return original(*args, **kwargs)

@@ -1,0 +1,137 @@
+"""One run of PyTorch's profiler, kept clear of the ways in which it crashes."""
+
+import gc
+import os
+import queue
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from truelap.devices.torch import accelerator
+
+if TYPE_CHECKING:
+    from truelap.capture.session import Session
+
+_CHATTER = (b"USDT:", b"STAGE:", b"ERROR: External init callback must run in same thread")
+
+
+class Kineto:
+    """Starts on creation. Only the thread that started a profiler can stop it.
+
+    That is the session's thread where possible. Another thread may be gone by the end,
+    so when the start falls to one, it hands the profiler to a keeper.
+    """
+
+    def __init__(self, torch: ModuleType, session: "Session") -> None:
+        self._torch, self._home = torch, session.thread
+        self._keeper = None if threading.current_thread() is session.thread else _Keeper()
+        # `torch.profiler.profile` would import Inductor, and freeze settings made later.
+        self._profiler = torch.autograd.profiler.profile(
+            use_kineto=True,
+            use_device=_traced_device(torch, session),
+            record_shapes=session.options.shapes,
+            experimental_config=_config(torch, session),
+        )
+        self._call(self._profiler.__enter__)
+
+    def can_stop_here(self) -> bool:
+        """Whether the calling thread may call `stop`."""
+        return self._keeper is not None or threading.current_thread() is self._home
+
+    def stop(self, path: Path) -> None:
+        """Stop, and write the trace."""
+        self._end_open_annotations()
+        # Its own synchronize would initialise a device that the program never used.
+        self._profiler.use_device = None
+        self._call(lambda: self._profiler.__exit__(None, None, None))
+        self._call(lambda: self._profiler.export_chrome_trace(str(path)))
+        if self._keeper:
+            self._keeper.dismiss()
+        if not path.exists():
+            raise OSError(f"PyTorch could not write {path}")
+
+    def _end_open_annotations(self) -> None:
+        """One that ends under a later profiler writes to this one's freed memory."""
+        annotation = self._torch.autograd.profiler.record_function
+        for found in gc.get_referrers(annotation):
+            if type(found) is annotation and getattr(found, "record", None) is not None:
+                with self._torch._C.DisableTorchFunctionSubclass():
+                    self._torch.ops.profiler._record_function_exit._RecordFunction(found.record)
+
+    def _call(self, action: Callable[[], object]) -> None:
+        with _without_chatter():
+            self._keeper.call(action) if self._keeper else action()
+
+
+def _traced_device(torch: ModuleType, session: "Session") -> str | None:
+    kind = accelerator(torch)
+    if kind is None or not torch.accelerator.is_available():
+        return None
+    activities = {activity.name.lower() for activity in torch.autograd._supported_activities()}
+    is_plugin = kind == torch._C._get_privateuse1_backend_name()
+    if ("privateuse1" if is_plugin else kind) in activities:
+        return kind
+    session.note(
+        "no-device-work",
+        f"PyTorch's profiler cannot trace the device {kind!r}, so a wait for it stays with "
+        "the operator that waited.",
+    )
+    return None
+
+
+def _config(torch: ModuleType, session: "Session") -> Any:
+    """Older versions lack these options. `trace_only` skips building Python's event tree."""
+    config = torch._C._profiler._ExperimentalConfig
+    with suppress(TypeError):
+        return config(profile_all_threads=True, trace_only=True)
+    with suppress(TypeError):
+        return config(profile_all_threads=True)
+    session.note("one-thread", "This PyTorch records only one thread, and its autograd threads.")
+    return config()
+
+
+class _Keeper:
+    """A thread that runs what it is given while the giver waits."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], object], Future[object]] | None]
+        self._jobs = queue.SimpleQueue()
+        threading.Thread(target=self._serve, name="truelap", daemon=True).start()
+
+    def call(self, action: Callable[[], object]) -> None:
+        done: Future[object] = Future()
+        self._jobs.put((action, done))
+        done.result()
+
+    def dismiss(self) -> None:
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        for action, done in iter(self._jobs.get, None):
+            try:
+                done.set_result(action())
+            except Exception as error:
+                done.set_exception(error)
+
+
+@contextmanager
+def _without_chatter() -> Iterator[None]:
+    """Kineto logs each start and stop from C++. Hold back standard error, and pass on the rest."""
+    try:
+        held, real = tempfile.TemporaryFile(), os.dup(2)  # noqa: SIM115
+    except OSError:
+        yield
+        return
+    with held, open(real, "wb") as stderr:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real, 2)
+            held.seek(0)
+            stderr.writelines(line for line in held if not line.startswith(_CHATTER))

@@ -1,0 +1,42 @@
+"""The command line. One file a verb, and one line here."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import truelap
+from truelap.cli import report, run
+from truelap.errors import TruelapError
+from truelap.render.document import visible
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(context_settings=run.PASSES_ARGUMENTS_ON)(run.run)
+app.command()(report.report)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Say where a machine-learning program's time really went."""
+    if version:
+        typer.echo(f"truelap {truelap.__version__}")
+        raise typer.Exit
+
+
+def main() -> None:
+    """Run a verb. This is the one place in which errors become messages."""
+    try:
+        app(prog_name="truelap")
+    except TruelapError as error:
+        typer.echo(f"truelap: {visible(str(error))}", err=True)
+        sys.exit(BAD_INPUT)

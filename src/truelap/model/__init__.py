@@ -1,0 +1,1 @@
+"""The tables, the notes and the saved format."""

@@ -1,0 +1,28 @@
+"""Figures as people read them."""
+
+
+def duration(ns: float) -> str:
+    """Three or four digits and a unit: "840 ns", "30.1 ms", "2,013 ms", "75.0 s"."""
+    size = abs(ns)
+    if size < 999.5:
+        return f"{ns:.0f} ns"
+    if size < 999.5e3:
+        return f"{_digits(ns / 1e3)} µs"
+    if size < 9999.5e6:
+        return f"{_digits(ns / 1e6)} ms"
+    return f"{_digits(ns / 1e9)} s"
+
+
+def share(part: float, whole: float) -> str:
+    """A percentage that never rounds something to nothing, or a part to the whole."""
+    percent = 100 * part / whole if whole else 0.0
+    if 0 < percent < 0.5:
+        return "<1%"
+    if 99.5 <= percent < 100:
+        return ">99%"
+    return f"{percent:.0f}%"
+
+
+def _digits(value: float) -> str:
+    decimals = 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0
+    return f"{value:,.{decimals}f}"

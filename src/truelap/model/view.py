@@ -1,0 +1,35 @@
+"""Which table of a profile to show, in what order, and how much of it."""
+
+from dataclasses import dataclass
+
+from truelap.errors import TruelapError
+
+GROUPINGS = ("op", "kernel", "shape", "scope")
+ORDERS = ("true", "host", "self", "device", "waited", "median", "max", "calls", "name")
+
+_NOT_FOR_KERNELS = ("host", "self", "waited")
+
+
+@dataclass(frozen=True)
+class View:
+    """`--by`, `--sort` and `--top`. A `top` of 0 is every row; None leaves it to the format."""
+
+    by: str = "op"
+    sort: str | None = None
+    top: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.sort:
+            object.__setattr__(self, "sort", self.sort.removesuffix("_ns"))
+        if self.by not in GROUPINGS:
+            raise TruelapError(f"cannot group by {self.by!r}; choose from {', '.join(GROUPINGS)}")
+        orders = [it for it in ORDERS if self.by != "kernel" or it not in _NOT_FOR_KERNELS]
+        if self.sort and self.sort not in orders:
+            raise TruelapError(f"cannot sort by {self.sort!r}; choose from {', '.join(orders)}")
+        if self.top is not None and self.top < 0:
+            raise TruelapError(f"top is {self.top}; give a number of rows, or 0 for all")
+
+    @property
+    def column(self) -> str | None:
+        """The column that `sort` names."""
+        return self.sort if self.sort in (None, "calls", "name") else f"{self.sort}_ns"

@@ -1,0 +1,166 @@
+"""The last step of every dialect: from classified events to a recording."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelap.model.intervals import (
+    Ints,
+    Mask,
+    among,
+    distinct,
+    end_to_end,
+    extents,
+    sum_by,
+    trim_overlaps,
+)
+from truelap.model.kinds import HOST_EVENTS, WORK, Kind
+from truelap.model.recording import (
+    KIND,
+    SPANS,
+    TRACKS,
+    Recording,
+    codes,
+    in_order,
+    interned,
+    matching,
+)
+from truelap.readers.batch import ABSENT, whole_number
+from truelap.readers.events import Events
+
+DROP = -1
+"""In place of a kind: the event is the profiler's bookkeeping, not a span."""
+
+_BACKWARD = r"^autograd::engine::evaluate_function|^torch::autograd::|^\w+Backward\d*$"
+_ALWAYS_A_SCOPE = re.compile(r"Optimizer\.|enumerate\(Data(Loader|Pipe)\)")
+
+
+def operator_or_scope(name: str) -> Kind:
+    """The kind of an event that its file calls an operator, as old files call everything."""
+    if name.startswith("ProfilerStep"):
+        return Kind.STEP
+    return Kind.ANNOTATION if _ALWAYS_A_SCOPE.match(name) else Kind.OPERATOR
+
+
+def span_table(events: Events, kind: Ints, **columns: Ints | pl.Series) -> pl.DataFrame:
+    """The events as spans, with a `thread` and a `device` in place of a track.
+
+    Keywords add or replace columns. In an array of numbers, `ABSENT` stands for null.
+    """
+    defaults = {
+        "thread": events["thread"],
+        "kind": pl.Series([*KIND.categories, None], dtype=KIND).gather(kind),
+        "name": interned([name for _, _, name in events.labels], events["label"]),
+        "start_ns": events["start"],
+        "end_ns": events["end"],
+    }
+    table = pl.DataFrame(defaults | columns)
+    optional = {"link": SPANS["link"], "detail": SPANS["detail"], "device": TRACKS["device"]}
+    numbers = [name for name, column in columns.items() if isinstance(column, np.ndarray)]
+    return table.with_columns(
+        *(pl.when(pl.col(name).cast(pl.Int64) != ABSENT).then(name) for name in numbers),
+        *(pl.lit(None, dtype).alias(name) for name, dtype in optional.items() if name not in table),
+    ).drop_nulls("kind")
+
+
+def assemble(
+    events: Events, spans: pl.DataFrame, device_names: Mapping[int, str] | None = None
+) -> Recording:
+    """Put spans on tracks, in order and on the wall clock, and tell the threads' roles."""
+    track, tracks = _tracks(events, spans, device_names or {})
+    origin = whole_number(events.header.get("baseTimeNanoseconds"))
+    spans = spans.drop("thread", "device").with_columns(
+        pl.col("start_ns", "end_ns") + (origin if 0 < origin < 2**62 else 0), track=track
+    )
+    spans = in_order(spans.select(*SPANS, pl.exclude(*SPANS)).cast(SPANS))
+    return Recording(
+        spans=spans,
+        tracks=with_roles(tracks, spans),
+        notes=events.notes,
+        metadata=_metadata(events.header, tracks),
+    )
+
+
+def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
+    """Pick each process's main thread, and its autograd threads.
+
+    The main thread is the one that has the process's id, or else marks steps, or else is
+    busy for longest, autograd threads coming last.
+    """
+    track, kind, size = codes(spans["track"]), codes(spans["kind"]), tracks.height
+    start, end = spans["start_ns"].to_numpy(), spans["end_ns"].to_numpy()
+    shift = end_to_end(*extents(track, start, end, size))
+
+    def time_in(chosen: Mask) -> Ints:
+        on = track[chosen]
+        first, last = start[chosen] + shift[on], end[chosen] + shift[on]
+        return sum_by(on, last - trim_overlaps(first, last), size)
+
+    host = among(kind, HOST_EVENTS)
+    busy = time_in(host)
+    in_backward = time_in(host & matching(spans["name"], _BACKWARD))
+    facts = tracks.with_row_index().with_columns(
+        is_host=np.bincount(track[host], minlength=size) > 0,
+        is_first=pl.col("pid") == pl.col("tid"),
+        has_steps=np.bincount(track[kind == Kind.STEP], minlength=size) > 0,
+        is_forward=2 * in_backward <= busy,
+        busy=busy,
+    )
+    claims = ["is_host", "is_first", "has_steps", "is_forward", "busy"]
+    best = pl.col("index").sort_by(claims, descending=True, maintain_order=True).first()
+    role = (
+        pl.when(pl.col("device").is_not_null())
+        .then(pl.lit("device"))
+        .when(pl.col("is_host") & (pl.col("index") == best.over("pid")))
+        .then(pl.lit("main"))
+        .when(~pl.col("is_forward"))
+        .then(pl.lit("backward"))
+        .otherwise(pl.lit("helper"))
+    )
+    return facts.with_columns(role=role).select(*TRACKS).cast(TRACKS)
+
+
+def _tracks(
+    events: Events, spans: pl.DataFrame, device_names: Mapping[int, str]
+) -> tuple[pl.Series, pl.DataFrame]:
+    """One track for each thread's host spans, and one for each thread and device's work."""
+    work = np.flatnonzero(among(codes(spans["kind"]), WORK))
+    devices, slot = np.unique(spans["device"][work].fill_null(0).to_numpy(), return_inverse=True)
+    slots = len(devices) + 1
+    key = spans["thread"].to_numpy().astype(np.int64) * slots
+    key[work] += slot + 1
+    keys = distinct(key)
+    rows = []
+    for thread, place in (divmod(each, slots) for each in keys.tolist()):
+        pid, tid = events.threads[thread]
+        device = int(devices[place - 1]) if place else None
+        label = events.names.get((pid, tid)) if device is None else device_names.get(device)
+        rows.append((0, None, pid, tid, "helper", device, label))
+    tracks = pl.DataFrame(rows, schema=TRACKS, orient="row")
+    return pl.Series(np.searchsorted(keys, key), dtype=pl.Int32), tracks.with_columns(
+        rank=pl.lit(_rank(events.header), pl.Int64)
+    )
+
+
+def _rank(header: Mapping[str, Any]) -> int | None:
+    info = header.get("distributedInfo")
+    rank = whole_number(info.get("rank")) if isinstance(info, dict) else ABSENT
+    return rank if rank >= 0 else None
+
+
+def _metadata(header: Mapping[str, Any], tracks: pl.DataFrame) -> dict[str, Any]:
+    versions = {
+        key.removesuffix("_version"): str(value)
+        for key, value in header.items()
+        if key.endswith("_version")
+    }
+    devices = tracks.filter(pl.col("device").is_not_null())["label"].drop_nulls()
+    found = {
+        "host": header.get("host_name"),
+        "versions": versions,
+        "devices": devices.unique(maintain_order=True).to_list(),
+    }
+    return {key: value for key, value in found.items() if value}

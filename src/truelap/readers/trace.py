@@ -1,0 +1,51 @@
+"""One trace file, of any dialect, to a recording."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from truelap.errors import TruelapError
+from truelap.model.notes import Note
+from truelap.model.recording import Recording
+from truelap.readers.dialects import DIALECTS, jax
+from truelap.readers.source import Progress, as_utf8, peek, unpacked
+from truelap.readers.stream import read_json
+from truelap.readers.xplane import looks_like_xplane, read_xplane
+
+_HEAD_BYTES = 1 << 20
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "is a Git LFS pointer, not the trace; run `git lfs pull`",
+    b"BZh": "is compressed with bzip2; unpack it first",
+    b"\xfd7zXZ": "is compressed with xz; unpack it first",
+    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard; unpack it first",
+    b"SQLite format 3": "is an SQLite database; export it as a Chrome trace",
+}
+
+
+def read_trace(path: Path, progress: Progress = lambda _: None) -> Recording:
+    """Read a Chrome trace or an `.xplane.pb` file, going by its content and not its name."""
+    notes: list[Note] = []
+    try:
+        with path.open("rb") as file:
+            recording = _read(unpacked(file, notes, progress))
+    except OSError as error:
+        raise TruelapError(f"{path}: cannot be read: {error.strerror or error}") from error
+    except TruelapError as error:
+        raise TruelapError(f"{path}: {error}") from error
+    return replace(recording, notes=(*notes, *recording.notes))
+
+
+def _read(chunks: Iterator[bytes]) -> Recording:
+    head, chunks = peek(chunks, _HEAD_BYTES)
+    if not head.strip():
+        raise TruelapError("is empty; the profiler may have stopped before it wrote the trace")
+    if looks_like_xplane(head):
+        return jax.translate(read_xplane(b"".join(chunks), jax.WANTED))
+    for magic, complaint in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise TruelapError(complaint)
+    head, chunks = peek(as_utf8(chunks), _HEAD_BYTES)
+    if not head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"[")):
+        raise TruelapError("is not a trace: expected JSON, gzip, .xplane.pb or .truelap")
+    dialect = next(dialect for dialect in DIALECTS if dialect.recognises(head))
+    return dialect.translate(read_json(chunks, dialect.WANTED))

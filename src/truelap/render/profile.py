@@ -1,0 +1,145 @@
+"""A profile's report, as a document."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import polars as pl
+
+from truelap.analysis.operators import WAITING_FOR_BACKWARD
+from truelap.analysis.tables import Tables
+from truelap.model.names import short_name
+from truelap.model.notes import Note, counted
+from truelap.model.units import duration, share
+from truelap.model.view import View
+from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block
+
+_TOP = 15
+_TOP_WAITS = 5
+_TOP_CAUSES = 3
+_TITLES = {
+    "op": ("Operators", "operator"),
+    "shape": ("Operators and input shapes", "operator"),
+    "scope": ("Scopes", "scope"),
+    "kernel": ("Device work", "name"),
+}
+_WORK_NOUNS = {"kernel": ["kernel"], "memcpy": ["copy", "copies"], "memset": ["memset"]}
+_NO_SHAPES = Note(
+    "no-shapes",
+    "This profile has no input shapes. Record them with `truelap run --shapes`, "
+    "or `record_shapes=True` in torch.profiler.",
+)
+
+
+def profile_document(tables: Tables, view: View) -> Document:
+    """The answer first, then the table that was asked for, the waits, the devices, the notes."""
+    rows = tables.rows(view)
+    shapeless = view.by == "shape" and rows["shape"].null_count() == rows.height
+    return [
+        Paragraph(tables.headline, lead=True),
+        *_main_table(tables, view, rows),
+        *_waits(tables, view),
+        *_devices(tables),
+        *notes_block([*tables.notes, *[_NO_SHAPES] * shapeless]),
+    ]
+
+
+def _main_table(tables: Tables, view: View, rows: pl.DataFrame) -> Iterator[Block]:
+    if rows.is_empty():
+        yield from [Paragraph("No device work was recorded.")] * (view.by == "kernel")
+        return
+    title, noun = _TITLES[view.by]
+    shown = rows.head(_TOP if view.top is None else view.top or rows.height)
+    if view.by == "kernel":
+        total = int(rows["device_ns"].sum())
+        columns = ["device", "share", "calls", "median", "true"]
+    else:
+        total = tables.total_ns
+        columns = ["true", "share", "calls", "host", "device", "waited"]
+    order = view.sort or columns[0]
+    if order not in (*columns, "name"):
+        columns.append(order)
+
+    def cell(row: Mapping[str, Any], column: str) -> str:
+        if column == "share":
+            counts = row["name"] != WAITING_FOR_BACKWARD
+            return share(row[f"{columns[0]}_ns"], total) if counts else ""
+        return f"{row['calls']:,}" if column == "calls" else _time(row[f"{column}_ns"])
+
+    rest = rows.slice(shown.height)
+    more = f"{counted(rest.height, 'more row')}, {_sum(rest, f'{columns[0]}_ns')} in all"
+    yield Table(
+        title=f"{title} by {order}{'' if order in ('name', 'calls') else ' time'}",
+        header=[noun, *columns],
+        rows=[
+            Row(row["name"], [cell(row, column) for column in columns], _details(row))
+            for row in shown.iter_rows(named=True)
+        ],
+        footer=f"{more} (--top 0 shows them)." if rest.height else "",
+    )
+
+
+def _details(row: Mapping[str, Any]) -> list[str]:
+    if "op" in row:
+        return [f"from {short_name(row['op'])}"]
+    return [short_name(row["shape"], 150)] if row.get("shape") else []
+
+
+def _waits(tables: Tables, view: View) -> Iterator[Block]:
+    """Waits by their cost to the caller: an unexplained one matters as much as any."""
+    cost = pl.col("waited_ns") + pl.col("unexplained_ns")
+    waits = tables.waits.filter(cost > 0).sort(cost, descending=True, maintain_order=True)
+    notable = waits.filter(1000 * cost >= tables.total_ns).head(_TOP_WAITS)
+    shown = waits if view.top == 0 else notable
+    if shown.is_empty():
+        return
+    several_ranks = tables.threads["rank"].n_unique() > 1
+    rest = waits.slice(shown.height)
+    yield Table(
+        title="Waits",
+        header=["who waited", "calls", "blocked", "waited", "unexplained"],
+        rows=[_wait(wait, several_ranks=several_ranks) for wait in shown.iter_rows(named=True)],
+        footer=f"{counted(rest.height, 'more wait')}, {_sum(rest, 'blocked_ns')} blocked in all."
+        if rest.height
+        else "",
+    )
+
+
+def _wait(wait: Mapping[str, Any], *, several_ranks: bool) -> Row:
+    stack = [*wait["stack"], *[wait["call"]] * (wait["stack"][-1:] != [wait["call"]])]
+    details = [f"in {' > '.join(map(short_name, stack[1:]))}"] if len(stack) > 1 else []
+    if wait["source"]:
+        details.append(f"at {wait['source']}")
+    for cause in wait["on"][:_TOP_CAUSES]:
+        details.append(f"for {short_name(cause['op'])}: {duration(cause['ns'])}")
+    if others := wait["on"][_TOP_CAUSES:]:
+        ns = sum(cause["ns"] for cause in others)
+        details.append(f"for {counted(len(others), 'other')}: {duration(ns)}")
+    times = (_time(wait[key]) for key in ("blocked_ns", "waited_ns", "unexplained_ns"))
+    name = f"{stack[0]} (rank {wait['rank']})" if several_ranks else stack[0]
+    return Row(name, [f"{wait['count']:,}", *times], details)
+
+
+def _devices(tables: Tables) -> Iterator[Block]:
+    devices = tables.devices
+    if devices.is_empty():
+        return
+    rows = []
+    for rank, number, busy, idle, name in devices.iter_rows():
+        where = f"rank {rank}, " * (devices["rank"].n_unique() > 1)
+        label = f"{where}device {number}" + (f" ({name})" if name else "")
+        rows.append(Row(label, [_time(busy), share(busy, busy + idle), _time(idle)]))
+    work = (
+        f"{counted(total['count'], *_WORK_NOUNS.get(kind, [f'{kind} event']))} "
+        f"in {duration(total['ns'])}"
+        for kind, total in tables.device_work.items()
+        if total["count"]
+    )
+    yield Table("Devices", ["device", "busy", "share", "idle"], rows, f"{'; '.join(work)}.")
+
+
+def _sum(rows: pl.DataFrame, column: str) -> str:
+    return duration(int(rows[column].sum()))
+
+
+def _time(ns: int) -> str:
+    return duration(ns) if ns else "-"

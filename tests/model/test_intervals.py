@@ -1,0 +1,48 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from truelap.model.intervals import NONE, Nest, covered_before, covered_by_group, union
+
+SPANS = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 25)), max_size=40).map(
+    lambda spans: sorted(((a, a + n) for a, n in spans), key=lambda it: (it[0], -it[1]))
+)
+TIMES = np.arange(-1, 70)
+
+
+def columns(spans):
+    return np.array(spans, np.int64).reshape(-1, 2).T
+
+
+def instants(spans):
+    return {time for start, end in spans for time in range(start, end)}
+
+
+@given(SPANS)
+def test_the_innermost_interval_is_the_last_to_start_among_the_open(spans):
+    expected = [
+        max((i for i, (start, end) in enumerate(spans) if start <= time < end), default=NONE)
+        for time in TIMES
+    ]
+    assert Nest(*columns(spans), np.arange(len(spans))).at(TIMES).tolist() == expected
+
+
+@given(SPANS)
+def test_a_parent_is_the_last_earlier_interval_that_reaches_as_far(spans):
+    expected = [
+        max((j for j in range(i) if spans[j][1] >= end), default=NONE)
+        for i, (_, end) in enumerate(spans)
+    ]
+    assert Nest(*columns(spans), np.arange(len(spans))).parents().tolist() == expected
+
+
+@given(SPANS)
+def test_a_union_covers_each_instant_once(spans):
+    expected = [sum(instant < time for instant in instants(spans)) for time in TIMES]
+    assert covered_before(*union(*columns(spans)), TIMES).tolist() == expected
+
+
+@given(SPANS)
+def test_each_group_has_a_union_of_its_own(spans):
+    covered = covered_by_group(np.arange(len(spans)) % 3, *columns(spans), 3)
+    assert covered.tolist() == [len(instants(spans[group::3])) for group in range(3)]

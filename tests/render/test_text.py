@@ -1,0 +1,78 @@
+import csv
+import io
+
+import pytest
+from markdown_it import MarkdownIt
+
+from support.traces import Trace, hidden_wait
+from truelap.model.names import short_name
+from truelap.model.units import duration, share
+
+REPORT = """\
+aten::mm took the most true time: 900 µs, 82% of 1.10 ms. aten::item shows
+895 µs on the host, but 890 µs of that was waiting, all of it for aten::mm. The
+device was busy 89% of the time, led by the work of aten::mm (980 µs).
+
+Operators by true time
+operator                true  share  calls     host  device  waited
+aten::mm              900 µs    82%      1  10.0 µs  980 µs       -
+aten::one_hot         105 µs    10%      1  1.00 ms       -       -
+[outside operators]  90.0 µs     8%      1  90.0 µs       -       -
+aten::item           5.00 µs    <1%      1   895 µs       -  890 µs
+
+Waits
+who waited     calls  blocked  waited  unexplained
+aten::one_hot      1   895 µs  890 µs      5.00 µs
+  in aten::item > cudaStreamSynchronize
+  for aten::mm: 890 µs
+
+Devices
+device      busy  share    idle
+device 0  980 µs    89%  120 µs
+1 kernel in 980 µs.
+"""
+AWKWARD = ["</script><img onerror=x>", "[/bold]", "a|b", "$x$", "=1+1", "*a* _b_ `c` [d](e)"]
+
+
+def test_the_report(capsys):
+    hidden_wait().load().report()
+    assert capsys.readouterr().out == REPORT
+
+
+def test_long_names_fit_in_80_columns():
+    trace = Trace().launch("op" * 200, 0, (10, 500), name="k" * 900).sync("item", 20, 500)
+    for by in ("op", "kernel"):
+        assert max(map(len, trace.load().render(by=by).splitlines())) <= 80
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_a_name_is_shown_as_typed(name):
+    profile = Trace().op(name, 0, 5).load()
+    assert f"\n{name}" in profile.render()
+    tokens = MarkdownIt().enable("table").parse(profile.render("markdown"))
+    cells = [[(it.type, it.content) for it in token.children or ()] for token in tokens]
+    assert [("text", name)] in cells
+    [row] = csv.DictReader(io.StringIO(profile.render("csv")))
+    assert row["name"] == ("'" + name if name[0] == "=" else name)
+
+
+@pytest.mark.parametrize("format", ["table", "markdown", "csv", "json"])
+def test_an_escape_sequence_never_reaches_the_terminal(format):
+    text = Trace().op("\x1b[31mred", 0, 5).load().render(format)
+    assert "\x1b" not in text
+    assert "[31mred" in text
+
+
+def test_a_kernels_name_is_cut_to_what_it_does():
+    name = (
+        "void at::native::vectorized_elementwise_kernel<4, at::native::CUDAFunctor_add<float>, "
+        "at::detail::Array<char*, 3> >(int, at::native::CUDAFunctor_add<float>)"
+    )
+    assert short_name(name) == "vectorized_elementwise_kernel<CUDAFunctor_add>"
+
+
+def test_figures():
+    assert [duration(ns) for ns in (840, 999_600, 30_100_000, 2_013_000_000, 75e9)] == [
+        *("840 ns", "1.00 ms", "30.1 ms", "2,013 ms", "75.0 s")
+    ]
+    assert [share(part, 1000) for part in (0, 1, 500, 999)] == ["0%", "<1%", "50%", ">99%"]
