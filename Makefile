@@ -27,7 +27,9 @@ lint: $(VENV)/.ready
 	$(BIN)/lint-imports
 
 demo: $(VENV)/.demo
-	$(BIN)/truelap run examples/hidden_wait.py
+	@mkdir -p build
+	$(BIN)/truelap run -o build/demo.html examples/hidden_wait.py
+	@echo "\nThe same report as a page: build/demo.html"
 
 bench: $(VENV)/.ready
 	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || failed=1; done; \

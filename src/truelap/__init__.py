@@ -7,25 +7,61 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from truelap.api.accelerated import accelerated
+    from truelap.api.compare import compare, measure, sweep
+    from truelap.api.diff import diff
     from truelap.api.live import profile
     from truelap.api.load import load
+    from truelap.api.onnx import profile_onnx
     from truelap.api.profile import Profile
+    from truelap.api.syncs import find_syncs
+    from truelap.clock import Clock
     from truelap.errors import TruelapError
+    from truelap.integrations.ipython import load_ipython_extension
+    from truelap.timer import Timer, timeit
+    from truelap.timing.laps import lap
+    from truelap.timing.steps import step
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Clock",
     "Profile",
+    "Timer",
     "TruelapError",
+    "accelerated",
+    "compare",
+    "diff",
+    "find_syncs",
+    "lap",
     "load",
+    "load_ipython_extension",
+    "measure",
     "profile",
+    "profile_onnx",
+    "step",
+    "sweep",
+    "timeit",
 ]
 
 _HOMES = {
+    "Clock": "clock",
     "Profile": "api.profile",
+    "Timer": "timer",
     "TruelapError": "errors",
+    "accelerated": "api.accelerated",
+    "compare": "api.compare",
+    "diff": "api.diff",
+    "find_syncs": "api.syncs",
+    "lap": "timing.laps",
     "load": "api.load",
+    "load_ipython_extension": "integrations.ipython",
+    "measure": "api.compare",
     "profile": "api.live",
+    "profile_onnx": "api.onnx",
+    "step": "timing.steps",
+    "sweep": "api.compare",
+    "timeit": "timer",
 }
 
 if not TYPE_CHECKING:

@@ -25,7 +25,7 @@ def headline(ops: pl.DataFrame, waits: pl.DataFrame, busiest: float) -> str:
             f"The device was busy {share(busiest, 1)} of the time, led by the work of "
             f"{short_name(lead['name'])} ({duration(lead['device_ns'])})."
         )
-    return " ".join(sentences) or "No operator was recorded."
+    return " ".join(sentences)
 
 
 def _leader(ops: pl.DataFrame, waits: pl.DataFrame) -> Iterator[str]:

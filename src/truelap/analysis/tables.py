@@ -9,7 +9,10 @@ import polars as pl
 from truelap.analysis.books import Books
 from truelap.analysis.caveats import caveats
 from truelap.analysis.devices import device_table, kernel_table, work_totals
+from truelap.analysis.fallbacks import fallback_headline, fallback_line_table, fallback_table
 from truelap.analysis.headline import headline, total_ns
+from truelap.analysis.laps import lap_table
+from truelap.analysis.nodes import node_table
 from truelap.analysis.operators import operator_table, ranked, shape_table
 from truelap.analysis.scopes import scope_table
 from truelap.analysis.threads import thread_table, wall_by_rank
@@ -23,6 +26,9 @@ VIEWS: dict[str, Callable[[Books], pl.DataFrame]] = {
     "kernel": kernel_table,
     "shape": shape_table,
     "scope": scope_table,
+    "line": operator_table,
+    "module": operator_table,
+    "node": node_table,
 }
 
 
@@ -60,6 +66,26 @@ class Tables:
         return wait_table(self.books)
 
     @cached_property
+    def laps(self) -> pl.DataFrame:
+        """One row for each lap."""
+        return lap_table(self.recording)
+
+    @cached_property
+    def fallbacks(self) -> pl.DataFrame:
+        """One row for each function that an accelerator was asked to run."""
+        return fallback_table(self.recording)
+
+    @cached_property
+    def fallback_lines(self) -> pl.DataFrame:
+        """The same calls, by the user's line."""
+        return fallback_line_table(self.recording)
+
+    @cached_property
+    def findings(self) -> pl.DataFrame:
+        """What to change, by cost."""
+        return pl.DataFrame(schema={"kind": str, "message": str, "cost_ns": int, "source": str})
+
+    @cached_property
     def threads(self) -> pl.DataFrame:
         """One row for each host thread."""
         return thread_table(self.books.timeline)
@@ -93,7 +119,8 @@ class Tables:
         """The answer in words."""
         times = self.devices.select("busy_ns", "idle_ns").iter_rows()
         busiest = max((busy / (busy + idle) for busy, idle in times if busy), default=0.0)
-        return headline(self.view(), self.waits, busiest)
+        parts = [headline(self.view(), self.waits, busiest), fallback_headline(self.fallbacks)]
+        return " ".join(filter(None, parts)) or "No operator was recorded."
 
     @cached_property
     def spans(self) -> pl.DataFrame:

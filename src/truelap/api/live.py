@@ -20,6 +20,9 @@ def profile(
     *,
     quiet: bool = False,
     shapes: bool = False,
+    lines: bool = False,
+    only: str | None = None,
+    verbose: bool = False,
     run_dir: PathLike | None = None,
     output: PathLike | Iterable[PathLike] = (),
     format: str = "table",
@@ -35,7 +38,8 @@ def profile(
     ...     train_step()
     >>> p.save("step.truelap")
     """
-    view = vars(View(by, sort, top))
+    view = View(by, sort, top)
+    options = Options(shapes=shapes, lines=lines, only=only, verbose=verbose).for_view(view)
     check_format(format)
     paths = [output] if isinstance(output, str | os.PathLike) else output
     outputs = [Path(path).absolute() for path in paths]
@@ -49,12 +53,12 @@ def profile(
 
         result._fill(read_run(folder))
         if not quiet:
-            result.report(format, **view)
+            result.report(format, **vars(view))
         for path in outputs:
-            result.save(path, **view)
+            result.save(path, **vars(view))
 
     with new_run(run_dir) as folder:
-        session = Session(folder, Options(shapes=shapes))
+        session = Session(folder, options)
         session.start()
         try:
             yield result

@@ -27,7 +27,7 @@ class Profile(Result):
     >>> profile.ops().filter(pl.col("waited_ns") > 0)
     """
 
-    _SUFFIXES = (".truelap", *Result._SUFFIXES)
+    _SUFFIXES = (".truelap", *Result._SUFFIXES, ".png", ".svg", ".trace.json", ".trace.json.gz")
     _analysed: "Tables | None" = None
 
     def ops(
@@ -41,15 +41,40 @@ class Profile(Result):
         """Each place from which the host blocked, and whose work it waited for."""
         return self._tables.waits.clone()
 
+    def laps(self) -> "pl.DataFrame":
+        """The program's laps and clocks, summed over threads and processes."""
+        return self._tables.laps.clone()
+
+    def fallbacks(self) -> "pl.DataFrame":
+        """For each function, the calls that were accelerated and those that fell back."""
+        return self._tables.fallbacks.clone()
+
+    def findings(self) -> "pl.DataFrame":
+        """What to change, by the most that it could save."""
+        return self._tables.findings.clone()
+
+    def events(self) -> "pl.DataFrame":
+        """ONNX Runtime's own events, flat, with their arguments as columns."""
+        from truelap.analysis.nodes import event_table
+
+        return event_table(self._tables.recording)
+
+    def assert_no_fallback(self, allow: Iterable[str] = ()) -> None:
+        """Raise `AssertionError`, with the reasons, if anything not in `allow` fell back."""
+        from truelap.analysis.fallback_gate import refused_fallbacks
+
+        if complaint := refused_fallbacks(self._tables.fallbacks, allow):
+            raise AssertionError(complaint)
+
     def spans(self) -> "pl.DataFrame":
         """Every operator call, scope, runtime call and piece of device work."""
         return self._tables.spans.clone()
 
-    def to_dict(
-        self, by: str = "op", sort: str | None = None, top: int | None = None
-    ) -> dict[str, Any]:
+    def to_dict(self, **view: Any) -> dict[str, Any]:
         """Every row of every table, whatever `top` is. `by="kernel"` adds `kernels`, and so on."""
-        tables, view = self._tables, View(by, sort, top)
+        from truelap.analysis.nodes import onnx_data
+
+        tables, chosen = self._tables, View(**view)
         threads = tables.threads.to_dicts()
         data = {
             "version": JSON_VERSION,
@@ -62,12 +87,14 @@ class Profile(Result):
             "threads": [it | {"pid": _id(it["pid"]), "tid": _id(it["tid"])} for it in threads],
             "ops": tables.view().to_dicts(),
             "waits": tables.waits.to_dicts(),
-            "laps": [],
-            "fallbacks": [],
-            "findings": [],
+            "laps": tables.laps.to_dicts(),
+            "fallbacks": tables.fallbacks.to_dicts(),
+            "findings": tables.findings.to_dicts(),
+            **onnx_data(tables.recording, tables.view("node")),
         }
-        if view != View(top=top):
-            data[f"{by}s"] = tables.rows(view).to_dicts()
+        if chosen.by == "line" and not tables.fallback_lines.is_empty():
+            data["fallback_lines"] = tables.fallback_lines.to_dicts()
+        data[f"{chosen.by}s"] = tables.rows(chosen).to_dicts()
         return data
 
     def __repr__(self) -> str:
@@ -91,12 +118,29 @@ class Profile(Result):
         return profile_document(self._tables, View(**view))
 
     def _rows(self, **view: Any) -> "pl.DataFrame":
-        return self.ops(**view)
+        """Without operators, the table that there is."""
+        tables, chosen = self._tables, View(**view)
+        fallbacks = tables.fallback_lines if chosen.by == "line" else tables.fallbacks
+        candidates = [self.ops(chosen.by, chosen.sort, chosen.top), fallbacks, tables.laps]
+        return next((rows for rows in candidates if rows.height), candidates[0])
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
-        from truelap.model.saved import pack, write_archive
+        if suffix == ".truelap":
+            from truelap.model.saved import pack, write_archive
 
-        write_archive(pack(self._tables.recording), file)
+            write_archive(pack(self._tables.recording), file)
+        elif suffix == ".html":
+            from truelap.render.html import profile_page
+
+            file.write(profile_page(self._tables, View(**view)).encode())
+        elif suffix in (".png", ".svg"):
+            from truelap.render.plots.profile import plot_profile
+
+            plot_profile(self._tables, View(**view), file, suffix)
+        else:
+            from truelap.render.chrome import write_chrome_trace
+
+            write_chrome_trace(self._tables, View(**view), file, gzipped=suffix.endswith(".gz"))
 
 
 def _id(text: str) -> int | str:

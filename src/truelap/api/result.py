@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
-from truelap.errors import TruelapError
+from truelap.errors import TruelapError, require
 from truelap.model.files import check_writable, replacing
 from truelap.render.document import Document
 
@@ -27,7 +27,7 @@ _LONG_SUFFIXES = (".trace.json.gz", ".trace.json")
 class Result(ABC):
     """Keywords named `view` are those of the result's own `to_dict`."""
 
-    _SUFFIXES: ClassVar[tuple[str, ...]] = tuple(_TEXT_FILES)
+    _SUFFIXES: ClassVar[tuple[str, ...]] = (*_TEXT_FILES, ".html")
     _inputs: tuple[Path, ...] = ()
 
     @abstractmethod
@@ -36,12 +36,14 @@ class Result(ABC):
 
     def report(self, format: str = "table", **view: Any) -> None:
         """Print the report, as a `table` or as `json`, `csv` or `markdown`."""
-        from truelap.render import terminal
+        from truelap.render import notebook, terminal
 
-        if format == "table":
-            terminal.show(self._document(**view))
-        else:
+        if format != "table":
             terminal.write(self.render(format, **view), sys.stdout)
+        elif notebook.is_running():
+            notebook.show(self._document(**view))
+        else:
+            terminal.show(self._document(**view))
 
     def render(self, format: str = "table", **view: Any) -> str:
         """The text that `report` would print."""
@@ -69,6 +71,11 @@ class Result(ABC):
     def __str__(self) -> str:
         return self.render()
 
+    def _repr_html_(self) -> str:
+        from truelap.render.notebook import as_html
+
+        return as_html(self._document())
+
     @abstractmethod
     def _document(self, **view: Any) -> Document:
         """The report for people."""
@@ -78,8 +85,10 @@ class Result(ABC):
         """The one table that CSV has room for."""
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
-        """Write one of the kinds of file that a subclass adds to `_SUFFIXES`."""
-        raise NotImplementedError(suffix)
+        """Write the page. A subclass adds the other kinds of file in its `_SUFFIXES`."""
+        from truelap.render.html import result_page
+
+        file.write(result_page(self._document(**view), self.to_dict(**view)).encode())
 
 
 def suffix_of(path: Path) -> str:
@@ -100,3 +109,5 @@ def check_output(path: Path, kind: type[Result], inputs: Iterable[Path] = ()) ->
     if suffix_of(path) not in kind._SUFFIXES:
         choices = ", ".join(kind._SUFFIXES)
         raise TruelapError(f"{path}: cannot write this kind of file; end the name in {choices}")
+    if suffix_of(path) in (".png", ".svg"):
+        require("matplotlib", extra="plot")

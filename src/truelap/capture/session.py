@@ -80,6 +80,10 @@ class Session:
         """Add a note to the report."""
         self.write("note", kind=kind, message=message)
 
+    def add_rows(self, table: str, rows: list[dict[str, object]]) -> None:
+        """Add rows to one of the recording's tables. The reader adds their `pid`."""
+        self.write("rows", table=table, rows=rows)
+
     def write(self, record: str, **fields: object) -> None:
         """Add a record to the journal. A disk that refuses costs one warning."""
         try:
@@ -113,6 +117,8 @@ class Session:
             self._window.mkdir()
         self.starting = True
         for kind in SOURCES:
+            if self.options.only and self.options.only not in kind.RECORDS:
+                continue
             if module := sys.modules.get(kind.MODULE):
                 self._attach(kind, module)
             else:
@@ -126,6 +132,7 @@ class Session:
             self._watchers.pop().stop()
         for source in list(self._sources):
             self.attempt(source, source.close)
+            self.attempt(source, source.flush)
             source.patches.undo()
         self._sources.clear()
         if self._window:
@@ -137,7 +144,8 @@ class Session:
             return
         source = kind(self, module)
         self._sources.append(source)
-        self.write("versions", versions={kind.MODULE: str(getattr(module, "__version__", ""))})
+        if version := getattr(module, "__version__", None):
+            self.write("versions", versions={kind.MODULE: str(version)})
         self.attempt(source, source.attach)
         if self._window:
             self.attempt(source, partial(source.open, self._window))

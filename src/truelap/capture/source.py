@@ -15,6 +15,8 @@ class Source:
     """Made once the program has imported `MODULE`, then opened and closed for each window."""
 
     MODULE: ClassVar[str]
+    RECORDS: ClassVar[tuple[str, ...]] = ("operators",)
+    """The values of `--only` under which it still runs."""
 
     def __init__(self, session: "Session", module: ModuleType) -> None:
         self.session, self.module = session, module
@@ -28,6 +30,9 @@ class Source:
 
     def close(self) -> None:
         """Wait for the device, stop, and write the trace. Does nothing if it is not open."""
+
+    def flush(self) -> None:
+        """Hand what has gathered outside windows to `session.add_rows`. Any thread may call it."""
 
     def safely(self, action: Callable[[], None]) -> Callable[[], None]:
         """An action for a patch to call: its failure switches the source off, and no more."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import truelap
-from truelap.cli import report, run
+from truelap.cli import diff, onnx, report, run, sweep, syncs
 from truelap.errors import TruelapError
 from truelap.render.document import visible
 
@@ -21,6 +21,10 @@ app = typer.Typer(
 )
 app.command(context_settings=run.PASSES_ARGUMENTS_ON)(run.run)
 app.command()(report.report)
+app.command()(onnx.onnx)
+app.command()(sweep.sweep)
+app.command()(diff.diff)
+app.command(context_settings=run.PASSES_ARGUMENTS_ON)(syncs.syncs)
 
 
 @app.callback(invoke_without_command=True)

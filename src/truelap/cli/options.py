@@ -1,15 +1,19 @@
 """The options that several verbs share, and what is done with them."""
 
-from collections.abc import Iterable
+import tempfile
+import webbrowser
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from truelap.api.result import FORMATS, Result, check_format, check_output
+from truelap.api.result import FORMATS, Result, check_format, check_output, suffix_of
 from truelap.model.view import GROUPINGS, ORDERS
 from truelap.render.document import visible
+
+GATE_FAILED = 3
 
 Format = Annotated[str, typer.Option("--format", metavar="|".join(FORMATS), help="What to print.")]
 Outputs = Annotated[
@@ -22,6 +26,7 @@ By = Annotated[str, typer.Option("--by", metavar="|".join(GROUPINGS), help="What
 Sort = Annotated[
     str | None, typer.Option("--sort", metavar="COLUMN", help=f"One of {', '.join(ORDERS)}.")
 ]
+Open = Annotated[bool, typer.Option("--open", help="Show the HTML page in a browser.")]
 Top = Annotated[int | None, typer.Option("--top", metavar="N", help="Rows to show; 0 for all.")]
 
 
@@ -32,6 +37,7 @@ class Destination:
     format: str
     files: list[Path] | None
     quiet: bool = False
+    open: bool = False
 
     def check(self, kind: type[Result], inputs: Iterable[Path] = ()) -> None:
         """Refuse what could not be delivered, before the work starts."""
@@ -48,7 +54,27 @@ class Destination:
         finally:
             if not self.quiet:
                 result.report(self.format, **view)
+        if self.open:
+            self._show_page(result, view)
         if self.format == "csv" and not self.quiet:
             # CSV has no room for notes.
             for note in result.to_dict().get("notes", ()):
                 typer.echo(f"truelap: note: {visible(note['message'])}", err=True)
+
+    def _show_page(self, result: Result, view: dict[str, Any]) -> None:
+        page = next((path for path in self.files or () if suffix_of(path) == ".html"), None)
+        if page is None:
+            page = Path(tempfile.mkdtemp(prefix="truelap-"), "report.html")
+            result.save(page, **view)
+        if not webbrowser.open(page.absolute().as_uri()):
+            typer.echo(f"truelap: found no browser; the page is {page}", err=True)
+
+
+def gate(check: Callable[[], None]) -> None:
+    """Exit with the status of a failed gate, and say why, if a result's assertion fails."""
+    try:
+        check()
+    except AssertionError as failure:
+        lines = map(visible, str(failure).splitlines())
+        typer.echo("truelap: " + "\n".join(lines), err=True)
+        raise typer.Exit(GATE_FAILED) from None

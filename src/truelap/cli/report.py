@@ -1,11 +1,13 @@
 """`truelap report`."""
 
+import re
 from typing import Annotated
 
 import typer
 
 import truelap
-from truelap.cli.options import By, Destination, Format, Outputs, Sort, Top
+from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top
+from truelap.errors import TruelapError
 from truelap.model.view import View
 from truelap.readers.paths import expand
 
@@ -20,9 +22,25 @@ def report(
     top: Top = None,
     format: Format = "table",
     output: Outputs = None,
+    open: Open = False,
+    range: Annotated[
+        str | None,
+        typer.Option("--range", metavar="FROM:TO", help="Seconds to export to a .trace.json."),
+    ] = None,
 ) -> None:
     """Show where the time went in a trace or a saved profile."""
-    view, files = View(by, sort, top), expand(paths)
-    destination = Destination(format, output)
+    view, files = View(by, sort, top, _seconds(range)), expand(paths)
+    destination = Destination(format, output, open=open)
     destination.check(truelap.Profile, files)
     destination.deliver(truelap.load(files), **vars(view))
+
+
+def _seconds(text: str | None) -> tuple[float, float] | None:
+    """Read `1.5:2`, `200ms:300ms` or `10:`."""
+    if text is None:
+        return None
+    number = r"(?:(\d+\.?\d*|\.\d+)(s|ms|us)?)?"
+    if not (found := re.fullmatch(f"{number}:{number}", text)):
+        raise TruelapError(f"--range {text}: give seconds from the start, such as 1.5:2")
+    scale = {None: 1, "s": 1, "ms": 1e-3, "us": 1e-6}
+    return float(found[1] or 0) * scale[found[2]], float(found[3] or "inf") * scale[found[4]]

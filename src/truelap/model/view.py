@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from truelap.errors import TruelapError
 
-GROUPINGS = ("op", "kernel", "shape", "scope")
+GROUPINGS = ("op", "kernel", "shape", "scope", "line", "module", "node")
 ORDERS = ("true", "host", "self", "device", "waited", "median", "max", "calls", "name")
 
 _NOT_FOR_KERNELS = ("host", "self", "waited")
@@ -17,6 +17,8 @@ class View:
     by: str = "op"
     sort: str | None = None
     top: int | None = None
+    range: tuple[float, float] | None = None
+    """For a Chrome trace: the slice to export, in seconds from the profile's start."""
 
     def __post_init__(self) -> None:
         if self.sort:
@@ -28,6 +30,9 @@ class View:
             raise TruelapError(f"cannot sort by {self.sort!r}; choose from {', '.join(orders)}")
         if self.top is not None and self.top < 0:
             raise TruelapError(f"top is {self.top}; give a number of rows, or 0 for all")
+
+        if self.range and not 0 <= self.range[0] < self.range[1]:
+            raise TruelapError(f"the range {self.range} is empty; give a start, then a later end")
 
     @property
     def column(self) -> str | None:

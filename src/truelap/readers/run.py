@@ -34,6 +34,7 @@ def _process(folder: Path, progress: Progress) -> Recording:
     windows: list[Recording] = []
     notes: list[Note] = []
     versions: dict[str, str] = {}
+    rows: dict[str, list[dict[str, Any]]] = {}
     pid, ended = 0, False
     for record in _records(folder / JOURNAL):
         match record:
@@ -43,11 +44,16 @@ def _process(folder: Path, progress: Progress) -> Recording:
                 notes.append(Note(record["kind"], record["message"]))
             case {"record": "versions"}:
                 versions |= record["versions"]
+            case {"record": "rows"}:
+                added = (row | {"pid": str(pid)} for row in record["rows"])
+                rows.setdefault(record["table"], []).extend(added)
             case {"record": "window"}:
                 windows.append(_window(folder / record["folder"], pid, progress))
             case {"record": "end"}:
                 ended = True
-    recording = side_by_side(windows).with_notes(*notes, *([] if ended else [_CUT_SHORT]))
+    tables = {name: pl.DataFrame(it, infer_schema_length=None) for name, it in rows.items()}
+    recording = side_by_side([*windows, Recording(tables=tables)])
+    recording = recording.with_notes(*notes, *([] if ended else [_CUT_SHORT]))
     versions = recording.metadata.get("versions", {}) | versions
     return replace(recording, metadata={**recording.metadata, "versions": versions})
 

@@ -12,6 +12,9 @@ from truelap.model.notes import Note, counted
 from truelap.model.units import duration, share
 from truelap.model.view import View
 from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block
+from truelap.render.fallbacks import fallback_blocks
+from truelap.render.laps import lap_blocks
+from truelap.render.onnx import onnx_blocks
 
 _TOP = 15
 _TOP_WAITS = 5
@@ -20,6 +23,8 @@ _TITLES = {
     "op": ("Operators", "operator"),
     "shape": ("Operators and input shapes", "operator"),
     "scope": ("Scopes", "scope"),
+    "line": ("Lines", "line"),
+    "module": ("Modules", "module"),
     "kernel": ("Device work", "name"),
 }
 _WORK_NOUNS = {"kernel": ["kernel"], "memcpy": ["copy", "copies"], "memset": ["memset"]}
@@ -37,14 +42,17 @@ def profile_document(tables: Tables, view: View) -> Document:
     return [
         Paragraph(tables.headline, lead=True),
         *_main_table(tables, view, rows),
+        *onnx_blocks(tables, view),
         *_waits(tables, view),
+        *lap_blocks(tables, view),
+        *fallback_blocks(tables, view),
         *_devices(tables),
         *notes_block([*tables.notes, *[_NO_SHAPES] * shapeless]),
     ]
 
 
 def _main_table(tables: Tables, view: View, rows: pl.DataFrame) -> Iterator[Block]:
-    if rows.is_empty():
+    if rows.is_empty() or view.by == "node":
         yield from [Paragraph("No device work was recorded.")] * (view.by == "kernel")
         return
     title, noun = _TITLES[view.by]

@@ -1,0 +1,5 @@
+"""`truelap diff`."""
+
+
+def diff() -> None:
+    """Not built yet."""

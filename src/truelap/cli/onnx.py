@@ -1,0 +1,5 @@
+"""`truelap onnx`."""
+
+
+def onnx() -> None:
+    """Not built yet."""

@@ -1,0 +1,5 @@
+"""`truelap sweep`."""
+
+
+def sweep() -> None:
+    """Not built yet."""

@@ -1,0 +1,5 @@
+"""`truelap syncs`."""
+
+
+def syncs() -> None:
+    """Not built yet."""

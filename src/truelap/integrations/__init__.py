@@ -1,0 +1,1 @@
+"""truelap inside other tools. One thin file each."""

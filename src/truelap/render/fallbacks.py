@@ -1,0 +1,10 @@
+"""The part of a report about fallbacks."""
+
+from truelap.analysis.tables import Tables
+from truelap.model.view import View
+from truelap.render.document import Document
+
+
+def fallback_blocks(tables: Tables, view: View) -> Document:
+    """Nothing, where the profile has none."""
+    return []
