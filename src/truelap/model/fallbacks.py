@@ -1,0 +1,61 @@
+"""The rows from which the fallback report is made, whichever system they are about.
+
+A live source hands `Calls(...).row()` to `session.add_rows(CALLS, ...)`, and a dialect puts the
+same rows in `Recording.tables[CALLS]`. Rows add up, so either may split them as it likes.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+CALLS = "fallback_calls"
+"""The name of the table of `Calls`."""
+
+SPANS = "fallback_spans"
+"""A sample of single calls, for a timeline: `tid`, `system`, `name`, `start_ns` and `end_ns`
+in Unix nanoseconds, and `reason`."""
+
+TORCH_COMPILE = "torch.compile"
+
+
+class Outcome(StrEnum):
+    """What became of some calls, or what else a function's row has to account for."""
+
+    ACCELERATED = "accelerated"
+    FALLBACK = "fallback"
+    UNAVAILABLE = "unavailable"
+    """The accelerator `name` failed to load. Each attempt counts as a fallback."""
+    COPY = "copy"
+    """Transfers that the fallback of `name` caused. They add to its time, but not to its calls."""
+    ON_PURPOSE = "on purpose"
+    """Kept off the accelerator because that is faster, as shape bookkeeping is. No fallback."""
+    NOT_COVERED = "not covered"
+    """The accelerator has no version of this function, so it was never asked. No fallback."""
+    GRAPH_BREAK = "graph break"
+    """Why a compiled function falls back. The calls that it affects are `FALLBACK` rows."""
+    COMPILE = "compile"
+    RECOMPILE = "recompile"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calls:
+    """Calls of one function that went the same way, for the same reason, from the same line."""
+
+    system: str
+    """The accelerator, as its users know it: "ONNX Runtime"."""
+    name: str
+    """The function, or the type of node."""
+    outcome: Outcome
+    calls: int = 1
+    ns: int = 0
+    """Less the time of any other row's calls inside these, so that no instant counts twice."""
+    reason: str | None = None
+    source: str | None = None
+    """The user's `file:line`."""
+    fast: str = "accelerated"
+    """Where the system's accelerated calls run, as a short column heading: "GPU", "OpenVINO"."""
+    slow: str = "fallback"
+    """Where its other calls run: "CPU", "eager"."""
+
+    def row(self) -> dict[str, object]:
+        """As plain data."""
+        return {**vars(self), "outcome": self.outcome.value}
