@@ -1,0 +1,28 @@
+"""Causes as pairs of spans: a launch and its work, and work and the wait that it caused."""
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.books import Books
+from truelap.model.intervals import NONE
+
+
+def launch_arrows(books: Books) -> pl.DataFrame:
+    """From each recorded launch to each piece of its work, as rows of the spans table."""
+    timeline = books.timeline
+    launched = np.flatnonzero(timeline.launch != NONE)
+    return pl.DataFrame({"tail": timeline.launch[launched], "head": timeline.work[launched]})
+
+
+def wait_arrows(books: Books) -> pl.DataFrame:
+    """From work to the call that waited for it, with the stretch that was charged to the work."""
+    timeline, charges = books.timeline, books.charges
+    start = timeline.on_the_clock(charges.start)
+    return pl.DataFrame(
+        {
+            "tail": timeline.work[charges.work],
+            "head": books.blocking.span[charges.call],
+            "start_ns": start,
+            "end_ns": start + (charges.end - charges.start),
+        }
+    )

@@ -1,0 +1,59 @@
+"""truelap's own Chrome traces. Each span says what it is and which track it came from."""
+
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from truelap.model.exported import KEY, from_header
+from truelap.model.kinds import Kind
+from truelap.model.recording import SPANS, Recording, in_order, interned
+from truelap.readers.assemble import DROP, span_table
+from truelap.readers.batch import Wanted
+from truelap.readers.events import Events
+
+WANTED = Wanted(
+    numbers={"track": ["track"], "link": ["correlation"]},
+    texts={"kind": ["kind"], "detail": ["detail"], "more": ["more"]},
+)
+
+_SIGNATURE = re.compile(rb'"%b"\s*:' % KEY.encode())
+
+
+def recognises(head: bytes) -> bool:
+    """By the entry that holds the rest of the recording."""
+    return _SIGNATURE.search(head) is not None
+
+
+def translate(events: Events) -> Recording:
+    """An event on none of the tracks only draws a row of a table that the header has whole."""
+    recording = from_header(events.header.get(KEY, {}))
+    kinds = {kind.label: kind for kind in Kind}
+    kind = np.array([*(kinds.get(text, DROP) for text in events.texts), DROP])[events["kind"]]
+    kind[(events["track"] < 0) | (events["track"] >= recording.tracks.height)] = DROP
+    spans = span_table(
+        events,
+        kind,
+        track=events["track"],
+        link=events["link"],
+        detail=interned(events.texts, events["detail"]),
+        **_further_columns(events, recording.spans.drop(*SPANS).schema),
+    )
+    origin = events.header.get("baseTimeNanoseconds", 0)
+    spans = spans.with_columns(pl.col("start_ns", "end_ns") + origin)
+    return replace(
+        recording,
+        spans=in_order(spans.select(recording.spans.columns).cast(recording.spans.schema)),
+        notes=(*recording.notes, *events.notes),
+    )
+
+
+def _further_columns(events: Events, schema: pl.Schema) -> dict[str, pl.Series]:
+    used, index = np.unique(events["more"], return_inverse=True)
+    rows = [json.loads(events.texts[place]) if place >= 0 else {} for place in used]
+    return {
+        name: pl.Series([row.get(name) for row in rows], dtype=dtype).gather(index)
+        for name, dtype in schema.items()
+    }
