@@ -8,7 +8,6 @@ from typing import Any
 from truelap.capture.patches import Around
 from truelap.capture.source import Source
 from truelap.devices import jax as device
-from truelap.model.kinds import OWN_WAIT
 from truelap.model.run_folder import THREAD_MARK
 
 
@@ -48,8 +47,7 @@ class JaxSource(Source):
             return
         try:
             self._mark_thread()
-            with self.module.profiler.TraceAnnotation(OWN_WAIT):
-                device.synchronize(self.module)
+            device.synchronize(self.module)
         finally:
             (window / "jax.xplane.pb").write_bytes(profiler.stop())
 

@@ -1,0 +1,45 @@
+"""A PyOpenCL command queue: the whole of the device protocol that `mode="events"` needs."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+
+def is_queue(thing: object) -> bool:
+    """Whether something given as `device=` is a command queue."""
+    return isinstance(thing, getattr(sys.modules.get("pyopencl"), "CommandQueue", ()))
+
+
+@dataclass(frozen=True)
+class OpenCL:
+    """One queue. It gives timestamps if it was made with profiling enabled."""
+
+    queue: Any
+
+    def __str__(self) -> str:
+        return "An OpenCL queue without PROFILING_ENABLE"
+
+    def synchronize(self) -> None:
+        """Wait for the queue to empty."""
+        self.queue.finish()
+
+    def timestamp(self) -> "_Marker | None":
+        """A marker behind the work queued so far."""
+        cl = sys.modules["pyopencl"]
+        if not self.queue.properties & cl.command_queue_properties.PROFILING_ENABLE:
+            return None
+        marker = _Marker(cl.enqueue_marker(self.queue))
+        self.queue.flush()
+        return marker
+
+
+@dataclass(frozen=True)
+class _Marker:
+    event: Any
+
+    def is_ready(self) -> bool:
+        return bool(self.event.command_execution_status <= 0)
+
+    def ns_since(self, earlier: "_Marker") -> int:
+        self.event.wait()
+        return int(self.event.profile.end - earlier.event.profile.end)
