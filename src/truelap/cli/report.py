@@ -28,9 +28,17 @@ def report(
         typer.Option("--range", metavar="FROM:TO", help="Seconds to export to a .trace.json."),
     ] = None,
 ) -> None:
-    """Show where the time went in a trace or a saved profile."""
+    """Show where the time went in a trace or a saved profile, or reopen a saved sweep."""
+    from truelap.api.comparison import reopen
+
     view, files = View(by, sort, top, _seconds(range)), expand(paths)
     destination = Destination(format, output, open=open)
+    if comparison := reopen(files):
+        if view != View():
+            raise TruelapError(f"{files[0]}: is a comparison; drop --by, --sort, --top and --range")
+        destination.check(type(comparison), files)
+        destination.deliver(comparison)
+        return
     destination.check(truelap.Profile, files)
     destination.deliver(truelap.load(files), **vars(view))
 

@@ -1,0 +1,102 @@
+"""Confidence intervals, and the verdict that one supports. docs/comparing.md has the reasoning."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+_BLOCKS = 10
+FEWEST_UNPAIRED = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure, with an interval unless there were too few samples for one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def as_ratio(self) -> dict[str, float | None]:
+        """Under the keys that JSON has for a ratio."""
+        return {"ratio": self.value, "ratio_low": self.low, "ratio_high": self.high}
+
+
+def running_median(samples: Sequence[float], risk: float) -> Estimate:
+    """The median, with an interval that may be looked at after every sample.
+
+    Each sample falls above the true median like a fair coin. `_evidence` against a fair coin is
+    then a martingale, which ever reaches 1 / risk with probability at most `risk` (Ville).
+    """
+    ordered, size = sorted(samples), len(samples)
+    middle = math.sqrt(ordered[(size - 1) // 2] * ordered[size // 2])
+    refuted = bisect_left(range(size // 2), True, key=lambda k: _evidence(k, size) < 1 / risk)
+    if not refuted:
+        return Estimate(middle)
+    return Estimate(middle, ordered[refuted - 1], ordered[-refuted])
+
+
+def fewest_samples(risk: float) -> int:
+    """With fewer than this, `running_median` has no interval."""
+    return next(size for size in count(2) if _evidence(0, size) >= 1 / risk)
+
+
+def unpaired_ratio(
+    before: Sequence[float], after: Sequence[float], risk: float, centre: Callable[[Any], Any]
+) -> Estimate:
+    """The ratio of two series' `centre`s, with Welch's interval on its logarithm.
+
+    Neighbouring times rise and fall together, so the spread is that of a few long blocks.
+    """
+    ratio = float(centre(after) / centre(before))
+    if min(len(before), len(after)) < FEWEST_UNPAIRED:
+        return Estimate(ratio)
+    sides = [
+        np.array([centre(block) for block in np.array_split(side, min(len(side), _BLOCKS))])
+        for side in (before, after)
+    ]
+    variances = np.array([side.var(ddof=1) / len(side) / side.mean() ** 2 for side in sides])
+    if not (variance := variances.sum()):
+        return Estimate(ratio, ratio, ratio)
+    freedom = variance**2 / np.sum(variances**2 / [len(side) - 1 for side in sides])
+    factor = math.exp(student_t(risk, freedom) * math.sqrt(variance))
+    return Estimate(ratio, ratio / factor, ratio * factor)
+
+
+def student_t(risk: float, freedom: float) -> float:
+    """The value that |T| exceeds with probability `risk`."""
+    # With t = sqrt(freedom) * tan(angle), the density is a power of a cosine on a finite range.
+    angle = np.linspace(0, math.pi / 2, 8192)
+    density = np.cos((angle[1:] + angle[:-1]) / 2) ** (freedom - 1)
+    within = np.concatenate(([0], np.cumsum(density) / density.sum()))
+    return math.sqrt(freedom) * math.tan(np.interp(1 - risk, within, angle))
+
+
+def verdict(ratio: Estimate, threshold: float) -> str:
+    """A difference must be both real and larger than the threshold."""
+    if ratio.low is None or ratio.high is None:
+        return "unsure"
+    limit = 1 + threshold
+    if 1 / limit <= ratio.low and ratio.high <= limit:
+        return "same"
+    if ratio.low > 1 and ratio.value > limit:
+        return "slower"
+    return "faster" if ratio.high < 1 and ratio.value < 1 / limit else "unsure"
+
+
+def is_clear(ratio: Estimate, threshold: float) -> bool:
+    """Whether the whole interval lies on one side of the threshold, so that sampling can stop."""
+    if ratio.low is None or ratio.high is None:
+        return False
+    limit = 1 + threshold
+    return ratio.low > limit or ratio.high < 1 / limit or verdict(ratio, threshold) == "same"
+
+
+def _evidence(heads: int, tosses: int) -> float:
+    """How much likelier some tosses are under a coin of unknown bias (Jeffreys) than a fair one."""
+    beta = math.lgamma(heads + 0.5) + math.lgamma(tosses - heads + 0.5) - math.lgamma(tosses + 1)
+    return math.exp(min(beta + tosses * math.log(2), 700)) / math.pi

@@ -1,0 +1,116 @@
+"""The result of `measure`, `compare` and `sweep`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from truelap.analysis.variants import group_rows, variant_rows
+from truelap.api.profile import JSON_VERSION
+from truelap.api.result import Result
+from truelap.errors import TruelapError
+from truelap.model.trial import Trial
+from truelap.render.comparison import answers, comparison_document
+from truelap.render.document import Document
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Comparison(Result):
+    """Which variant is faster, and how sure that is. `truelap.load` reopens a saved one.
+
+    >>> result = truelap.compare({"old": old, "new": new})
+    >>> result.variants().select("name", "ratio", "verdict")
+    >>> result.save("result.truelap")
+    """
+
+    _SUFFIXES = (".truelap", *Result._SUFFIXES, ".png", ".svg")
+
+    def __init__(self, trial: Trial, inputs: Iterable[Path] = ()) -> None:
+        self._trial, self._inputs = trial, tuple(inputs)
+
+    def variants(self) -> "pl.DataFrame":
+        """One row for each variant. Each parameter is a column too, unless its name is taken."""
+        import polars as pl
+
+        rows = variant_rows(self._trial)
+        params = [row.pop("params") for row in rows]
+        table = pl.DataFrame(rows, infer_schema_length=None)
+        for name in reversed(params[0]):
+            values = [each[name] for each in params]
+            kinds = {type(value) for value in values if value is not None}
+            if not (kinds <= {int, float} or kinds in ({bool}, {str})):
+                values = [str(value) for value in values]
+            title = f"params.{name}" if name in table.columns else name
+            table.insert_column(1, pl.Series(title, values, strict=False))
+        return table
+
+    def samples(self) -> "pl.DataFrame":
+        """Every sample: its variant's `name`, its `round`, its `calls`, one call's `time_ns`."""
+        from truelap.model.saved_trial import sample_table
+
+        return sample_table(self._trial)
+
+    def best(self, **group: Any) -> dict[str, Any]:
+        """The recommended variant's row. With groups, say which: `best(loss="sinkhorn")`."""
+        data = self.to_dict()
+        names = {each["recommended"] for each in data["groups"]}
+        rows = [
+            row
+            for row in data["variants"]
+            if row["name"] in names and group.items() <= row["params"].items()
+        ]
+        if len(rows) != 1:
+            groups = "; ".join(each["group"] for each in data["groups"] if each["group"])
+            cause = f"name one measured group of {groups}" if groups else "none was measured"
+            raise TruelapError(f"there is no one best variant: {cause}")
+        return dict(rows[0])
+
+    def to_dict(self, size: str | None = None) -> dict[str, Any]:
+        """Every variant and group. `size` names the parameter over which plots show scaling."""
+        from truelap.analysis.scaling import size_parameter
+
+        trial = self._trial
+        data = {
+            "version": JSON_VERSION,
+            "kind": "comparison",
+            "summary": "",
+            "notes": [asdict(note) for note in trial.notes],
+            "metadata": trial.metadata,
+            "settings": asdict(trial.settings),
+            "size": size_parameter(trial.variants, size),
+            "groups": group_rows(trial),
+            "variants": variant_rows(trial),
+        }
+        return data | {"summary": " ".join(answers(data))}
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.to_dict()['summary']}>"
+
+    def _document(self, **view: Any) -> Document:
+        return comparison_document(self.to_dict(**view))
+
+    def _rows(self, **view: Any) -> "pl.DataFrame":
+        return self.variants()
+
+    def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
+        if suffix == ".truelap":
+            from truelap.model.saved import write_archive
+            from truelap.model.saved_trial import pack_trial
+
+            write_archive(pack_trial(self._trial), file)
+        elif suffix in (".png", ".svg"):
+            from truelap.render.plots.comparison import plot_comparison
+
+            plot_comparison(self.to_dict(**view), file, suffix)
+        else:
+            super()._write(suffix, file, **view)
+
+
+def reopen(files: Sequence[Path]) -> Comparison | None:
+    """The comparison, if the files are one saved comparison."""
+    from truelap.model.saved_trial import read_trial
+
+    trial = read_trial(files[0]) if len(files) == 1 else None
+    return Comparison(trial, files) if trial else None

@@ -1,0 +1,1 @@
+"""Drive a user's functions, and measure them."""

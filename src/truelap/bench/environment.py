@@ -1,0 +1,49 @@
+"""What a measurement ran on, so that a later diff can tell whether that has changed."""
+
+import os
+import platform
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from truelap.devices import jax as jax_devices
+
+_LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "onnxruntime", "sklearn", "pykeops")
+
+
+def environment() -> dict[str, Any]:
+    """The machine, and the libraries and devices that the program has already loaded."""
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return {
+        "command": list(sys.orig_argv),
+        "host": platform.node(),
+        "platform": platform.platform(),
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "devices": _devices(),
+        "versions": {"python": platform.python_version()}
+        | {name: str(version) for name, version in versions.items() if version},
+    }
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(
+            r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE
+        ):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def _devices() -> list[str]:
+    names = set()
+    # After a device's fault every call to it raises, and the measurements must outlive that.
+    with suppress(Exception):
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            names.add(torch.cuda.get_device_name())
+        if jax_devices.is_initialised():
+            devices = sys.modules["jax"].local_devices()
+            names |= {device.device_kind for device in devices if device.platform != "cpu"}
+    return sorted(names)

@@ -1,0 +1,151 @@
+"""Timing one variant: its first call, its warm-up, and one sample at a time."""
+
+import gc
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import repeat
+from statistics import median
+from time import perf_counter_ns
+from typing import Any
+
+from truelap import devices
+from truelap.bench.signatures import needs_argument
+from truelap.model.trial import Variant
+
+_SHORTEST_SAMPLE_NS = 1_000_000
+_LONGEST_BATCH_NS = 50_000_000
+_SAMPLE_OVER_IDLE = 100
+_LONGEST_FORCED_WARMUP_NS = 250_000_000
+_WINDOW = 3
+_STILL_FALLING = 0.98
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The clock, and the wait for the devices."""
+
+    now: Callable[[], int] = perf_counter_ns
+    sync: Callable[[], object] | None = None
+
+    def wait(self) -> None:
+        """Return once all queued work is done."""
+        if self.sync:
+            self.sync()
+        devices.synchronize()
+
+    def idle_ns(self) -> float:
+        """What a sample of nothing would measure."""
+        times = []
+        for _ in range(5):
+            start = self.now()
+            self.wait()
+            times.append(self.now() - start)
+        return median(times)
+
+
+class Stopwatch:
+    """Calls one variant, and writes what it sees into that variant's record."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        make: Callable[[], Any],
+        setup: Callable[[], object] | None,
+        rig: Rig,
+    ) -> None:
+        self.variant, self.rig = variant, rig
+        self._make, self._setup = make, setup
+        self.function: Any = None
+        self._takes_input = False
+        self.spent_ns = 0.0
+        """What counts against the budget: the samples, their set-up, and the warm-up."""
+        self.warm_ns = math.inf
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Around the user's code: what it raises makes a failed row, and frees its memory."""
+        try:
+            yield
+            return
+        except (Exception, SystemExit) as error:
+            self.variant.failure = describe(error)
+        self.function = None
+        gc.collect()
+
+    def build(self) -> None:
+        """Have the callable made."""
+        self.function = self._make()
+        self._takes_input = bool(self._setup) and needs_argument(self.function)
+
+    def prepare(self) -> tuple[object, ...]:
+        """Run the set-up and wait for it. Returns the arguments of the next call."""
+        made = self._setup() if self._setup else None
+        self.rig.wait()
+        return (made,) if self._takes_input else ()
+
+    def first_call(self) -> object:
+        """Time the call that compiles and tunes, and return its output."""
+        self.variant.first_call_ns, output = self._time(1, self.prepare())
+        return output
+
+    def warm_up(self, budget_ns: float) -> bool:
+        """Call until times stop falling, and size the batch. False if they were still falling."""
+        variant, now = self.variant, self.rig.now
+        least, most = min(budget_ns / 20, _LONGEST_FORCED_WARMUP_NS), budget_ns / 3
+        target = _SAMPLE_OVER_IDLE * self.rig.idle_ns()
+        target = min(max(target, _SHORTEST_SAMPLE_NS), _LONGEST_BATCH_NS)
+        began = now()
+        times: list[float] = [self._watch_memory()]
+        while True:
+            # A call that needs its set-up cannot be repeated without it.
+            calls = 1 if self._setup else math.ceil(target / min(times[-_WINDOW:]))
+            variant.calls_per_sample = calls
+            times.append(self._time(calls, self.prepare())[0] / calls)
+            variant.warmup_calls += calls
+            elapsed, falling = now() - began, _is_falling(times)
+            # Some compilers do their work in the second call, or the third.
+            out_of_time = elapsed >= most and 2 * times[-1] > times[-2]
+            if out_of_time or (elapsed >= least and falling is False):
+                self.warm_ns, self.spent_ns = min(times[-_WINDOW:]), min(elapsed, most)
+                return not falling
+
+    def sample(self, round_: int) -> None:
+        """Take this round's sample."""
+        calls, began = self.variant.calls_per_sample, self.rig.now()
+        self.variant.samples[round_] = self._time(calls, self.prepare())[0] / calls
+        self.spent_ns += max(self.rig.now() - began, 1)
+
+    def _watch_memory(self) -> int:
+        """Time one call, and record how far it raised the device's memory."""
+        arguments = self.prepare()
+        devices.reset_peak_memory()
+        held = devices.peak_memory()
+        ns, _ = self._time(1, arguments)
+        if held is not None and (peak := devices.peak_memory()) is not None:
+            self.variant.peak_memory_bytes = peak - held
+        self.variant.warmup_calls += 1
+        return ns
+
+    def _time(self, calls: int, arguments: tuple[object, ...]) -> tuple[int, object]:
+        function, now, output = self.function, self.rig.now, None
+        start = now()
+        for _ in repeat(None, calls):
+            output = function(*arguments)
+        self.rig.wait()
+        return max(now() - start, 1), output
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line."""
+    message = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _is_falling(times: list[float]) -> bool | None:
+    """Whether the last third of some times is below the third before; None if it is too early."""
+    size = min(len(times) // 3, 100)
+    if size < _WINDOW:
+        return None
+    return median(times[-size:]) < _STILL_FALLING * median(times[-2 * size : -size])

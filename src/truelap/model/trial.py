@@ -1,0 +1,83 @@
+"""What a comparison measured, before any verdict."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+from truelap.errors import TruelapError
+from truelap.model.notes import Note
+
+THRESHOLD = 0.02
+"""By default, times this close are the same."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How long to sample, and what counts as an answer."""
+
+    seconds_per_variant: float = 5.0
+    threshold: float = THRESHOLD
+    confidence: float = 0.99
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, below, example in (
+            ("seconds_per_variant", math.inf, "a number of seconds, such as 5"),
+            ("threshold", 1, "a fraction, such as 0.02 for 2%"),
+            ("confidence", 1, "a fraction, such as 0.99"),
+        ):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 < float(value) < below):
+                raise TruelapError(f"{name} is {value!r}; give {example}")
+            object.__setattr__(self, name, float(value))
+        if (tolerance := self.tolerance) is not None:
+            if not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
+                raise TruelapError(f"tolerance is {tolerance!r}; give an error, such as 1e-3")
+            object.__setattr__(self, "tolerance", float(tolerance))
+
+
+@dataclass(eq=False)
+class Variant:
+    """One thing that is timed, filled in as it is measured."""
+
+    name: str
+    params: dict[str, Any] = field(default_factory=dict)
+    group: str | None = None
+    preferred: bool = False
+    """Whether the user named it as its group's baseline."""
+    first_call_ns: int | None = None
+    warmup_calls: int = 0
+    calls_per_sample: int = 1
+    samples: dict[int, float] = field(default_factory=dict)
+    """Nanoseconds a call, by round."""
+    value: float | None = None
+    rel_error: float | None = None
+    mismatch: str | None = None
+    """Why its output has no relative error, though the baseline's has numbers."""
+    peak_memory_bytes: int | None = None
+    failure: str | None = None
+    trace: str | None = None
+
+
+@dataclass(eq=False)
+class Trial:
+    """The variants of one `measure`, `compare` or `sweep`."""
+
+    variants: list[Variant]
+    settings: Settings
+    metadata: dict[str, Any] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+
+    def groups(self) -> list[list[Variant]]:
+        """The variants that are compared with each other, the baseline first."""
+        groups: dict[str | None, list[Variant]] = {}
+        for variant in self.variants:
+            groups.setdefault(variant.group, []).append(variant)
+        return [sorted(group, key=lambda it: not it.preferred) for group in groups.values()]
+
+    @property
+    def risk(self) -> float:
+        """The chance of error left to each interval, so that all hold together (Bonferroni)."""
+        comparisons = len(self.variants) - len({variant.group for variant in self.variants})
+        return (1 - self.settings.confidence) / max(comparisons, 1)

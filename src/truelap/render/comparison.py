@@ -1,0 +1,168 @@
+"""A comparison's report, as a document, from its `to_dict()`."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from truelap.model.notes import Note, counted
+from truelap.model.units import duration
+from truelap.render import ratios
+from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, notes_block
+
+Data = Mapping[str, Any]
+
+_ROUNDING = 1e-4
+"""A smaller error is what reordering float32 arithmetic gives, and stays out of the headline."""
+
+
+def comparison_document(data: Data) -> Document:
+    """What to use, then each group's table, then how to read them."""
+    sentences = answers(data)
+    opening: Block = (
+        Paragraph(sentences[0], lead=True)
+        if len(sentences) == 1
+        else Bullets("The answer in each group", sentences)
+    )
+    return [
+        opening,
+        *(_table(data, group) for group in data["groups"]),
+        Paragraph(_legend(data)),
+        *notes_block(Note(**note) for note in data["notes"]),
+    ]
+
+
+def answers(data: Data) -> list[str]:
+    """The answer in words, for each group."""
+    return [
+        (f"{group['group']}: " if group["group"] else "") + " ".join(_answer(data, group))
+        for group in data["groups"]
+    ]
+
+
+def members(data: Data, group: Data) -> list[Data]:
+    """The rows of one group."""
+    return [row for row in data["variants"] if row["group"] == group["group"]]
+
+
+def own_name(row: Data) -> str:
+    """A variant's name, less the part that its whole group shares."""
+    if not row["group"]:
+        return str(row["name"])
+    parts = (f"{name}={value}" for name, value in row["params"].items())
+    own = [part for part in parts if f", {part}, " not in f", {row['group']}, "]
+    return ", ".join(own) or str(row["name"])
+
+
+def _answer(data: Data, group: Data) -> Iterator[str]:
+    rows = {row["name"]: row for row in members(data, group)}
+    failed = [row for row in rows.values() if row["failure"]]
+    if group["recommended"] is None:
+        yield "Nothing was measured."
+    else:
+        best, baseline = rows[group["recommended"]], rows[group["baseline"]]
+        others = [row for row in rows.values() if row["ratio"] and row is not baseline]
+        if not others:
+            yield f"{own_name(best)} takes {duration(best['median_ns'])} a call."
+        elif best is baseline:
+            yield _baseline_stands(baseline, others, data["settings"])
+        else:
+            yield from _winner(best, baseline, [rows[name] for name in group["tied"]], data)
+    if failed:
+        who = own_name(failed[0]) if len(failed) == 1 else counted(len(failed), "variant")
+        yield f"{who} failed."
+
+
+def _baseline_stands(baseline: Data, others: Sequence[Data], settings: Data) -> str:
+    name, verdicts = own_name(baseline), {row["verdict"] for row in others}
+    rival = min(others, key=lambda row: row["ratio"])
+    if "faster" in verdicts:
+        return f"Keep {name}: nothing faster is within the tolerance of {settings['tolerance']:g}."
+    if verdicts == {"slower"}:
+        return f"{name} is the fastest: {own_name(rival)} is {ratios.change(rival['ratio'])}."
+    if "unsure" in verdicts:
+        unsure = _names([row for row in others if row["verdict"] == "unsure"])
+        return f"Unsure: the samples do not tell {unsure} from {name}."
+    same = _names([row for row in others if row["verdict"] == "same"])
+    return (
+        f"{name} takes the same time as {same}, to within {ratios.percent(settings['threshold'])}."
+    )
+
+
+def _winner(best: Data, baseline: Data, tied: Sequence[Data], data: Data) -> Iterator[str]:
+    tolerance, gain = data["settings"]["tolerance"], ratios.change(best["ratio"])
+    scope = "" if tolerance is None else f" within the tolerance of {tolerance:g}"
+    yield f"{own_name(best)} is the fastest{scope}: {gain} as {own_name(baseline)}."
+    if tied:
+        yield f"It was not shown to beat {_names(tied)}."
+    if best["mismatch"]:
+        yield f"But {best['mismatch']}."
+    elif tolerance is None and (best["rel_error"] or 0) > _ROUNDING:
+        yield f"But its output differs by {ratios.error(best['rel_error'])}."
+
+
+def _names(rows: Sequence[Data]) -> str:
+    return " or ".join(map(own_name, rows)) if len(rows) <= 2 else f"{len(rows)} others"
+
+
+def _table(data: Data, group: Data) -> Table:
+    """Only the columns that have something in them."""
+    rows = members(data, group)
+    alone = len(rows) == 1
+    columns: dict[str, Callable[[Data], str]] = {"time": _cell("median_ns", duration)}
+    if alone:
+        columns |= {
+            "from": _cell("median_low_ns", duration),
+            "to": _cell("median_high_ns", duration),
+            "samples": _cell("samples", "{:,}".format),
+        }
+    else:
+        columns |= {
+            "ratio": _cell("ratio", ratios.times),
+            "interval": lambda row: "-" if row["verdict"] == "baseline" else ratios.interval(row),
+            "verdict": _cell("verdict", str),
+            "error": _cell("rel_error", ratios.error),
+        }
+    columns |= {
+        "value": _cell("value", "{:.4g}".format),
+        "memory": _cell("peak_memory_bytes", _size),
+    }
+    shown = {title: cell for title, cell in columns.items() if any(cell(it) != "-" for it in rows)}
+    first = (f"{duration(row['first_call_ns'])}" if row["first_call_ns"] else "-" for row in rows)
+    return Table(
+        title=group["group"] or ("Time of a call" if alone else "Variants"),
+        header=["variant", *shown],
+        rows=[
+            Row(own_name(row), [cell(row) for cell in shown.values()], _details(row, data))
+            for row in rows
+        ],
+        footer=f"First call{'' if alone else 's, in that order'}: {', '.join(first)}.",
+    )
+
+
+def _cell(key: str, show: Callable[[Any], str]) -> Callable[[Data], str]:
+    return lambda row: "-" if row[key] is None else show(row[key])
+
+
+def _details(row: Data, data: Data) -> list[str]:
+    tolerance = data["settings"]["tolerance"]
+    beyond = tolerance is not None and (row["rel_error"] or 0) > tolerance
+    lines = (row["failure"], row["mismatch"], row["advice"], "beyond the tolerance" * beyond)
+    return [line for line in lines if line]
+
+
+def _legend(data: Data) -> str:
+    settings = data["settings"]
+    confidence = ratios.percent(settings["confidence"])
+    if len(data["variants"]) == len(data["groups"]):
+        return f"A time is the median of warm calls, with its {confidence} interval."
+    return (
+        f"A ratio is a time over the baseline's in the same rounds. All intervals hold together "
+        f"with {confidence} confidence, and same means within "
+        f"{ratios.percent(settings['threshold'])}."
+    )
+
+
+def _size(size: int) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size} B"
