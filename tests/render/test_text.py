@@ -30,6 +30,10 @@ Devices
 device      busy  share    idle
 device 0  980 µs    89%  120 µs
 1 kernel in 980 µs.
+
+Notes
+- The waits have no lines, for want of stacks. Record with `truelap run
+  --lines`, or `with_stack=True` in torch.profiler.
 """
 AWKWARD = ["</script><img onerror=x>", "[/bold]", "a|b", "$x$", "=1+1", "*a* _b_ `c` [d](e)"]
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.blocking import find_waits
+from truelap.analysis.places import Places
 from truelap.analysis.slices import SPARE, UNLAUNCHED, Slices, slice_host_time
 from truelap.analysis.timeline import Timeline
 from truelap.model.intervals import NONE, Ints, covered_before, sum_by
@@ -43,6 +44,7 @@ class Books:
 
     def __init__(self, recording: Recording) -> None:
         self.timeline = timeline = Timeline(recording)
+        self.places = Places(timeline)
         self.slices = slice_host_time(timeline)
         launched = timeline.launch != NONE
         self.launcher = np.full(len(timeline.work), UNLAUNCHED, np.int32)

@@ -30,8 +30,23 @@ _STEP_NUMBER = re.compile(
 
 
 def operator_table(books: Books) -> pl.DataFrame:
-    """One row for each operator's name, and the bracketed rows that make the books balance."""
-    return tally(books.timeline, operator_calls(books), ["name"])
+    """One row for each operator's name, and the bracketed rows that make the books balance.
+
+    `source` is the user's line that accounts for most of a row's true time, where one is known.
+    """
+    calls = operator_calls(books)
+    table = tally(books.timeline, calls, ["name"])
+    if not books.places.has_lines:
+        return table.with_columns(source=pl.lit(None, pl.String))
+    calls = calls.filter("timed")
+    lines = (
+        calls.with_columns(source=books.places.sources(calls["owner"].to_numpy()))
+        .drop_nulls("source")
+        .group_by(pl.col("name").cast(pl.String), "source")
+        .agg(pl.sum("true_ns"))
+    )
+    leading = ranked(lines, "true_ns").unique("name", keep="first").drop("true_ns")
+    return table.join(leading, on="name", how="left", maintain_order="left")
 
 
 def shape_table(books: Books) -> pl.DataFrame:
@@ -61,8 +76,7 @@ def call_table(ledger: Ledger, owners: Ints, names: pl.Series) -> pl.DataFrame:
 
 def with_span_column(books: Books, calls: pl.DataFrame, column: str, alias: str) -> pl.DataFrame:
     """Add a column of the spans table to some calls. It is null for the spare owners."""
-    rows = calls.select(pl.when(pl.col("owner") >= 0).then("owner")).to_series()
-    return calls.with_columns(books.timeline.spans[column].gather(rows).alias(alias))
+    return calls.with_columns(books.timeline.column(column, calls["owner"].to_numpy()).alias(alias))
 
 
 def row_names(timeline: Timeline, owners: Ints) -> pl.Series:

@@ -10,11 +10,14 @@ from truelap.analysis.books import Books
 from truelap.analysis.caveats import caveats
 from truelap.analysis.devices import device_table, kernel_table, work_totals
 from truelap.analysis.fallbacks import fallback_headline, fallback_line_table, fallback_table
+from truelap.analysis.findings import RULES
+from truelap.analysis.findings.finding import finding_table
 from truelap.analysis.headline import headline, total_ns
 from truelap.analysis.laps import lap_table
 from truelap.analysis.nodes import node_table
 from truelap.analysis.operators import operator_table, ranked, shape_table
-from truelap.analysis.scopes import scope_table
+from truelap.analysis.scopes import line_table, module_table, scope_table
+from truelap.analysis.steps import step_table
 from truelap.analysis.threads import thread_table, wall_by_rank
 from truelap.analysis.waits import wait_table
 from truelap.model.notes import Note
@@ -26,8 +29,8 @@ VIEWS: dict[str, Callable[[Books], pl.DataFrame]] = {
     "kernel": kernel_table,
     "shape": shape_table,
     "scope": scope_table,
-    "line": operator_table,
-    "module": operator_table,
+    "line": line_table,
+    "module": module_table,
     "node": node_table,
 }
 
@@ -83,7 +86,17 @@ class Tables:
     @cached_property
     def findings(self) -> pl.DataFrame:
         """What to change, by cost."""
-        return pl.DataFrame(schema={"kind": str, "message": str, "cost_ns": int, "source": str})
+        return finding_table(finding for rule in RULES for finding in rule(self))
+
+    @cached_property
+    def steps(self) -> pl.DataFrame:
+        """One row for each step that the recording marks."""
+        return step_table(self.books)
+
+    @property
+    def several_ranks(self) -> bool:
+        """Whether rows need to say which rank they are of."""
+        return len(self._walls) > 1
 
     @cached_property
     def threads(self) -> pl.DataFrame:

@@ -42,6 +42,15 @@ class Timeline:
         """The spans of some kinds, to be searched."""
         return Nest(self.start, self.end, self.rows(*kinds))
 
+    def column(self, name: str, rows: Ints | None = None) -> pl.Series:
+        """A column of the spans, or some rows of it. Null for `NONE`, or if there is no such."""
+        if name not in self.spans.columns:
+            size = len(self) if rows is None else len(rows)
+            return pl.repeat(None, size, dtype=pl.String, eager=True).alias(name)
+        if rows is None:
+            return self.spans[name]
+        return self.spans[name].gather(pl.Series(rows).scatter(np.flatnonzero(rows < 0), None))
+
     def has_role(self, role: str) -> Mask:
         """For each track, whether it has a role."""
         found: Mask = codes(self.tracks["role"]) == ROLES.index(role)
@@ -108,6 +117,16 @@ class Timeline:
         loose = np.flatnonzero(call == NONE)
         call[loose] = self.operators.at((self.start[rows[loose]] + self.end[rows[loose]]) // 2)
         return np.where((call == NONE) | (self.kind[rows] == Kind.OPERATOR), rows, call)
+
+    def innermost_or_mains(self, nest: Nest, time: Ints) -> Ints:
+        """`nest.at(time)`, except that an autograd thread also sees its main thread's spans."""
+        found, track = nest.at(time), self.track_at(time)
+        borrows = self.has_role("backward") & (self.main_of != NONE)
+        asking = np.flatnonzero((found == NONE) & borrows[track])
+        main = self.main_of[track[asking]]
+        mains = nest.at(self.on_track(self.in_part(time[asking], track[asking]), main))
+        found[asking] = np.where(self.track[mains] == main, mains, NONE)
+        return found
 
     def _closest(self, work: Ints, launch: Ints) -> Ints:
         """Ids repeat in merged files. Prefer the last launch before the work to any after."""

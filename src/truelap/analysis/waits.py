@@ -27,12 +27,12 @@ def wait_table(books: Books) -> pl.DataFrame:
             "rank": timeline.tracks["rank"].gather(spans["track"]),
             "path": path,
             "call": spans["name"].cast(pl.String),
-            "source": spans.get_column("source", default=pl.Series([None] * len(spans))),
+            "source": books.places.sources(blocking.span),
             "blocked_ns": blocking.blocked,
             "waited_ns": sum_by(charges.call, length, len(spans)),
             "unexplained_ns": blocking.blocked - blocking.explained,
         }
-    ).with_columns(pl.col("source").cast(pl.String), site=pl.struct(_SITE).rank("dense"))
+    ).with_columns(site=pl.struct(_SITE).rank("dense"))
     causes = (
         pl.DataFrame(
             {

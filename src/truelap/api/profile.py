@@ -33,7 +33,7 @@ class Profile(Result):
     def ops(
         self, by: str = "op", sort: str | None = None, top: int | None = None
     ) -> "pl.DataFrame":
-        """Operators by true time, or the same time by `kernel`, `shape` or `scope`."""
+        """Operators by true time, or the same time by any other choice of `--by`."""
         rows = self._tables.rows(View(by, sort, top))
         return rows.head(top) if top else rows.clone()
 
@@ -52,6 +52,10 @@ class Profile(Result):
     def findings(self) -> "pl.DataFrame":
         """What to change, by the most that it could save."""
         return self._tables.findings.clone()
+
+    def steps(self) -> "pl.DataFrame":
+        """Each step's time in input, forward, backward, optimiser and waiting."""
+        return self._tables.steps.clone()
 
     def events(self) -> "pl.DataFrame":
         """ONNX Runtime's own events, flat, with their arguments as columns."""
@@ -72,6 +76,7 @@ class Profile(Result):
 
     def to_dict(self, **view: Any) -> dict[str, Any]:
         """Every row of every table, whatever `top` is. `by="kernel"` adds `kernels`, and so on."""
+        from truelap.analysis.hints import view_hints
         from truelap.analysis.nodes import onnx_data
 
         tables, chosen = self._tables, View(**view)
@@ -80,7 +85,7 @@ class Profile(Result):
             "version": JSON_VERSION,
             "summary": tables.headline,
             "wall_ns": tables.wall_ns,
-            "notes": [asdict(note) for note in tables.notes],
+            "notes": [asdict(note) for note in (*tables.notes, *view_hints(tables, chosen))],
             "metadata": tables.recording.metadata,
             "device_work": tables.device_work,
             "devices": tables.devices.to_dicts(),
@@ -89,6 +94,7 @@ class Profile(Result):
             "waits": tables.waits.to_dicts(),
             "laps": tables.laps.to_dicts(),
             "fallbacks": tables.fallbacks.to_dicts(),
+            "steps": tables.steps.to_dicts(),
             "findings": tables.findings.to_dicts(),
             **onnx_data(tables.recording, tables.view("node")),
         }

@@ -1,6 +1,12 @@
 """Long names, cut down to the part that a person would recognise."""
 
+import os
 import re
+from contextlib import suppress
+
+BACKWARD_OPERATOR = (
+    r"^autograd::engine::evaluate_function|^torch::autograd::AccumulateGrad|^\w+Backward\d*$"
+)
 
 _LONGEST = 80
 _NOISE = re.compile(r"^void |\(anonymous namespace\)::|autograd::engine::evaluate_function: ")
@@ -27,3 +33,10 @@ def short_name(name: str, width: int = _LONGEST) -> str:
         return name
     head = (width - 1) // 2
     return f"{name[:head]}…{name[len(name) - (width - 1 - head) :]}"
+
+
+def short_path(source: str) -> str:
+    """A `file:line` relative to the current folder, if the file is in it."""
+    with suppress(OSError):
+        return source.removeprefix(os.getcwd() + os.sep)
+    return source

@@ -7,7 +7,7 @@ from truelap.errors import TruelapError
 GROUPINGS = ("op", "kernel", "shape", "scope", "line", "module", "node")
 ORDERS = ("true", "host", "self", "device", "waited", "median", "max", "calls", "name")
 
-_NOT_FOR_KERNELS = ("host", "self", "waited")
+_LACKS = {"kernel": ("host", "self", "waited"), "line": ("calls", "median", "max")}
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class View:
             object.__setattr__(self, "sort", self.sort.removesuffix("_ns"))
         if self.by not in GROUPINGS:
             raise TruelapError(f"cannot group by {self.by!r}; choose from {', '.join(GROUPINGS)}")
-        orders = [it for it in ORDERS if self.by != "kernel" or it not in _NOT_FOR_KERNELS]
+        orders = [it for it in ORDERS if it not in _LACKS.get(self.by, ())]
         if self.sort and self.sort not in orders:
             raise TruelapError(f"cannot sort by {self.sort!r}; choose from {', '.join(orders)}")
         if self.top is not None and self.top < 0:

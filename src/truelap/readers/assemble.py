@@ -18,6 +18,7 @@ from truelap.model.intervals import (
     trim_overlaps,
 )
 from truelap.model.kinds import HOST_EVENTS, WORK, Kind
+from truelap.model.names import BACKWARD_OPERATOR
 from truelap.model.recording import (
     KIND,
     SPANS,
@@ -34,7 +35,6 @@ from truelap.readers.events import Events
 DROP = -1
 """In place of a kind: the event is the profiler's bookkeeping, not a span."""
 
-_BACKWARD = r"^autograd::engine::evaluate_function|^torch::autograd::|^\w+Backward\d*$"
 _ALWAYS_A_SCOPE = re.compile(r"Optimizer\.|enumerate\(Data(Loader|Pipe)\)")
 
 
@@ -101,7 +101,7 @@ def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 
     host = among(kind, HOST_EVENTS)
     busy = time_in(host)
-    in_backward = time_in(host & matching(spans["name"], _BACKWARD))
+    in_backward = time_in(host & matching(spans["name"], BACKWARD_OPERATOR))
     facts = tracks.with_row_index().with_columns(
         is_host=np.bincount(track[host], minlength=size) > 0,
         is_first=pl.col("pid") == pl.col("tid"),

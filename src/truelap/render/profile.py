@@ -5,14 +5,16 @@ from typing import Any
 
 import polars as pl
 
+from truelap.analysis.hints import hints
 from truelap.analysis.operators import WAITING_FOR_BACKWARD
 from truelap.analysis.tables import Tables
-from truelap.model.names import short_name
-from truelap.model.notes import Note, counted
+from truelap.model.names import short_name, short_path
+from truelap.model.notes import counted
 from truelap.model.units import duration, share
 from truelap.model.view import View
 from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block
 from truelap.render.fallbacks import fallback_blocks
+from truelap.render.findings import finding_blocks, step_blocks
 from truelap.render.laps import lap_blocks
 from truelap.render.onnx import onnx_blocks
 
@@ -28,26 +30,22 @@ _TITLES = {
     "kernel": ("Device work", "name"),
 }
 _WORK_NOUNS = {"kernel": ["kernel"], "memcpy": ["copy", "copies"], "memset": ["memset"]}
-_NO_SHAPES = Note(
-    "no-shapes",
-    "This profile has no input shapes. Record them with `truelap run --shapes`, "
-    "or `record_shapes=True` in torch.profiler.",
-)
 
 
 def profile_document(tables: Tables, view: View) -> Document:
     """The answer first, then the table that was asked for, the waits, the devices, the notes."""
     rows = tables.rows(view)
-    shapeless = view.by == "shape" and rows["shape"].null_count() == rows.height
     return [
         Paragraph(tables.headline, lead=True),
+        *finding_blocks(tables, view),
         *_main_table(tables, view, rows),
         *onnx_blocks(tables, view),
         *_waits(tables, view),
+        *step_blocks(tables, view),
         *lap_blocks(tables, view),
         *fallback_blocks(tables, view),
         *_devices(tables),
-        *notes_block([*tables.notes, *[_NO_SHAPES] * shapeless]),
+        *notes_block([*tables.notes, *hints(tables, view)]),
     ]
 
 
@@ -62,7 +60,7 @@ def _main_table(tables: Tables, view: View, rows: pl.DataFrame) -> Iterator[Bloc
         columns = ["device", "share", "calls", "median", "true"]
     else:
         total = tables.total_ns
-        columns = ["true", "share", "calls", "host", "device", "waited"]
+        columns = ["true", "share", *["calls"] * ("calls" in rows), "host", "device", "waited"]
     order = view.sort or columns[0]
     if order not in (*columns, "name"):
         columns.append(order)
@@ -73,23 +71,26 @@ def _main_table(tables: Tables, view: View, rows: pl.DataFrame) -> Iterator[Bloc
             return share(row[f"{columns[0]}_ns"], total) if counts else ""
         return f"{row['calls']:,}" if column == "calls" else _time(row[f"{column}_ns"])
 
+    name = short_path if view.by == "line" else str
     rest = rows.slice(shown.height)
     more = f"{counted(rest.height, 'more row')}, {_sum(rest, f'{columns[0]}_ns')} in all"
     yield Table(
         title=f"{title} by {order}{'' if order in ('name', 'calls') else ' time'}",
         header=[noun, *columns],
         rows=[
-            Row(row["name"], [cell(row, column) for column in columns], _details(row))
+            Row(name(row["name"]), [cell(row, it) for it in columns], _details(row, total))
             for row in shown.iter_rows(named=True)
         ],
         footer=f"{more} (--top 0 shows them)." if rest.height else "",
     )
 
 
-def _details(row: Mapping[str, Any]) -> list[str]:
+def _details(row: Mapping[str, Any], total: int) -> list[str]:
+    if row.get("source") and 20 * row["true_ns"] >= total:
+        return [f"at {short_path(row['source'])}"]
     if "op" in row:
         return [f"from {short_name(row['op'])}"]
-    return [short_name(row["shape"], 150)] if row.get("shape") else []
+    return [short_name(row[key], 150) for key in ("shape", "text") if row.get(key)]
 
 
 def _waits(tables: Tables, view: View) -> Iterator[Block]:
@@ -100,7 +101,7 @@ def _waits(tables: Tables, view: View) -> Iterator[Block]:
     shown = waits if view.top == 0 else notable
     if shown.is_empty():
         return
-    several_ranks = tables.threads["rank"].n_unique() > 1
+    several_ranks = tables.several_ranks
     rest = waits.slice(shown.height)
     yield Table(
         title="Waits",
@@ -116,7 +117,7 @@ def _wait(wait: Mapping[str, Any], *, several_ranks: bool) -> Row:
     stack = [*wait["stack"], *[wait["call"]] * (wait["stack"][-1:] != [wait["call"]])]
     details = [f"in {' > '.join(map(short_name, stack[1:]))}"] if len(stack) > 1 else []
     if wait["source"]:
-        details.append(f"at {wait['source']}")
+        details.append(f"at {short_path(wait['source'])}")
     for cause in wait["on"][:_TOP_CAUSES]:
         details.append(f"for {short_name(cause['op'])}: {duration(cause['ns'])}")
     if others := wait["on"][_TOP_CAUSES:]:

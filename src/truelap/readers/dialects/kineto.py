@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelap.model.intervals import Ints, Mask, among
+from truelap.model.intervals import NONE, Ints, Mask, among
 from truelap.model.kinds import COMPILE, Kind
 from truelap.model.recording import Recording, interned
 from truelap.readers.assemble import DROP, assemble, operator_or_scope, span_table
 from truelap.readers.batch import ABSENT, Wanted, whole_number
+from truelap.readers.dialects.stacks import users_line
 from truelap.readers.events import Events, ThreadAxis
 
 WANTED = Wanted(
-    numbers={"link": ["correlation"], "device": ["device"]},
-    texts={"shapes": ["Input Dims", "Input dims"]},
+    numbers={
+        "link": ["correlation"],
+        "device": ["device"],
+        "node": ["Sequence number"],
+        "forward_thread": ["Fwd thread id"],
+    },
+    texts={"shapes": ["Input Dims", "Input dims"], "stack": ["Call stack"], "line": ["line"]},
 )
 
 _SIGNATURE = re.compile(
@@ -63,6 +69,7 @@ def translate(events: Events) -> Recording:
         link=np.where(kind == Kind.OPERATOR, ABSENT, events["link"]),
         device=np.where(events["device"] == ABSENT, pid, events["device"]),
         detail=interned([*events.texts, *categories], detail),
+        **_places(events, kind),
     )
     return assemble(events, spans, _device_names(events.header))
 
@@ -81,6 +88,22 @@ def _kind(category: str, name: str) -> int:
     if _OTHER_WORK.fullmatch(category):
         return Kind.OTHER_WORK
     return DROP if _BOOKKEEPING.fullmatch(category) else operator_or_scope(name)
+
+
+def _places(events: Events, kind: Ints) -> dict[str, Ints | pl.Series]:
+    """The columns that tie spans to the user's lines, where the trace has what they need."""
+    columns: dict[str, Ints | pl.Series] = {}
+    if (events["node"] >= 0).any():
+        columns["node"] = np.where(events["node"] >= 0, events["node"], ABSENT)
+        columns["backward"] = pl.Series(events["forward_thread"] > 0)
+    if (events["line"] != NONE).any():
+        columns["source"] = interned(events.texts, events["line"])
+    elif (events["stack"] != NONE).any():
+        columns["source"] = interned([users_line(text) for text in events.texts], events["stack"])
+    elif (kind == Kind.FRAME).any():
+        lines = [users_line(name) for _, _, name in events.labels]
+        columns["source"] = interned(lines, np.where(kind == Kind.FRAME, events["label"], NONE))
+    return columns
 
 
 def _fold_compilation(events: Events, kind: Ints) -> pl.Series:

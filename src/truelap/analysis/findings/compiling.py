@@ -1,0 +1,59 @@
+"""Compiling, or compiling again, falls inside the measured range."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from truelap.analysis.activity import times_of
+from truelap.analysis.findings.finding import Finding, matters
+from truelap.model.kinds import COMPILE, Kind
+from truelap.model.names import short_name
+from truelap.model.units import duration, share
+
+if TYPE_CHECKING:
+    from truelap.analysis.tables import Tables
+
+_AGAIN_AND_AGAIN = 3
+
+
+def find(tables: "Tables") -> Iterator[Finding]:
+    """A function that keeps compiling is a fault. One compilation is only in the way."""
+    timeline = tables.books.timeline
+    rows = timeline.rows(Kind.OPERATOR)
+    rows = rows[(timeline.column("name", rows) == COMPILE).to_numpy()]
+    calls = pl.DataFrame(
+        {
+            "function": timeline.column("name", timeline.operators.parents(rows)).cast(pl.String),
+            "source": tables.books.places.sources(rows),
+            "ns": timeline.end[rows] - timeline.start[rows],
+        }
+    )
+    # One name can stand for many functions, such as an operator used on many shapes.
+    functions = (
+        calls.drop_nulls("function")
+        .group_by("function", "source", maintain_order=True)
+        .agg(times=pl.len(), again=pl.col("ns").slice(1).sum())
+        .filter(pl.col("times") >= _AGAIN_AND_AGAIN)
+    )
+    once = times_of(timeline, rows).ns
+    for function, source, times, again in functions.iter_rows():
+        if matters(again, tables.wall_ns, 0.1):
+            once -= again
+            yield Finding(
+                "recompile",
+                f"{short_name(function)} was compiled {times:,} times.",
+                "Keep its arguments' shapes, types and static values the same: pad them, and "
+                "make the jitted function once.",
+                cost_ns=again,
+                source=source,
+                subject=function,
+            )
+    if matters(once, tables.wall_ns, 0.2):
+        yield Finding(
+            "compile",
+            f"Compiling took {duration(once)}, {share(once, tables.wall_ns)} of the time, "
+            "which a warmed-up program does not spend.",
+            "Warm up before the measured range, or keep a compilation cache between runs.",
+            cost_ns=once,
+        )

@@ -1,0 +1,41 @@
+"""The device idles between many tiny kernels."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from truelap.analysis.activity import Times, device_busy, loading
+from truelap.analysis.findings.finding import Finding, matters
+from truelap.model.kinds import Kind
+from truelap.model.units import duration, share
+
+if TYPE_CHECKING:
+    from truelap.analysis.tables import Tables
+
+_MANY = 20
+_TINY_NS = 20_000
+_LONGEST_GAP_NS = 1_000_000
+"""After a longer gap, the host was doing something other than launching the next kernel."""
+
+
+def find(tables: "Tables") -> Iterator[Finding]:
+    """The gaps between kernels must outweigh the kernels."""
+    timeline = tables.books.timeline
+    kernels = timeline.rows(Kind.KERNEL)
+    if len(kernels) < _MANY:
+        return
+    typical = int(np.median(timeline.end[kernels] - timeline.start[kernels]))
+    busy = device_busy(timeline)
+    start, end = busy.end[:-1], busy.start[1:]
+    short = end - start <= _LONGEST_GAP_NS
+    idle = (Times(start[short], end[short]) - loading(timeline)).ns
+    if typical <= _TINY_NS and idle > busy.ns and matters(idle, tables.wall_ns, 0.3):
+        yield Finding(
+            "launch-bound",
+            f"The host cannot launch work as fast as the device does it: between "
+            f"{len(kernels):,} kernels of typically {duration(typical)}, the device sat idle for "
+            f"{duration(idle)}, {share(idle, tables.wall_ns)} of the time.",
+            "Launch fewer, larger kernels: a bigger batch, torch.compile or jax.jit, CUDA graphs.",
+            cost_ns=idle,
+        )

@@ -1,0 +1,38 @@
+"""Some steps take far longer than the others."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from truelap.analysis.findings.finding import Finding, matters
+from truelap.analysis.steps import PHASES
+from truelap.model.names import short_name
+from truelap.model.units import duration
+
+if TYPE_CHECKING:
+    from truelap.analysis.tables import Tables
+
+_FEWEST_STEPS = 4
+
+
+def find(tables: "Tables") -> Iterator[Finding]:
+    """Name the slowest step, and the phase in which it lost the time."""
+    steps = tables.steps
+    if steps.height < _FEWEST_STEPS:
+        return
+    typical = steps.select(pl.col("^.*_ns$").median()).row(0, named=True)
+    slow = steps.filter(pl.col("time_ns") > 1.5 * typical["time_ns"])
+    excess = round(int(slow["time_ns"].sum()) - slow.height * typical["time_ns"])
+    if not matters(excess, int(steps["time_ns"].sum()), 0.15):
+        return
+    worst = slow.sort("time_ns", maintain_order=True).row(-1, named=True)
+    phase = max(PHASES, key=lambda it: worst[f"{it}_ns"] - typical[f"{it}_ns"])
+    yield Finding(
+        "uneven-steps",
+        f"{slow.height:,} of {steps.height:,} steps took over 1.5 times the usual "
+        f"{duration(typical['time_ns'])}. The slowest, {short_name(worst['name'])}, took "
+        f"{duration(worst['time_ns'])}, and lost most of that in its {phase} phase.",
+        "Look for what only those steps do: warming up, logging, checkpoints, longer inputs.",
+        cost_ns=excess,
+    )

@@ -1,0 +1,45 @@
+"""Look at each thread's line now and then."""
+
+import sys
+import threading
+import time
+
+from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
+from truelap.model.user_code import user_frame
+
+_PERIOD_S = 0.002
+
+
+class Sampler:
+    """Starts on creation. A call that waits lets go of the GIL, and so is seen on its line."""
+
+    def __init__(self) -> None:
+        self._marks: list[Mark] = []
+        self._running = True
+        self._thread = threading.Thread(target=self._sample, name="truelap-lines", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_full(self) -> bool:
+        """Whether sampling ended early."""
+        return len(self._marks) >= MOST_MARKS
+
+    def stop(self) -> list[Mark]:
+        """Each sample, as a mark of no length."""
+        self._running = False
+        self._thread.join()
+        return self._marks
+
+    def _sample(self) -> None:
+        while self._running and not self.is_full:
+            self._look()
+            time.sleep(_PERIOD_S)
+
+    def _look(self) -> None:
+        # A function of its own, so that no frame of the program's outlives the look.
+        frames, now = sys._current_frames(), time.time_ns()
+        for thread in threading.enumerate():
+            top = frames.get(thread.ident or 0)
+            if top and thread.native_id and (frame := user_frame(top)) and frame.f_lineno:
+                line = (frame.f_code.co_filename, frame.f_lineno)
+                self._marks.append(Mark(thread.native_id, now, now, line))

@@ -1,0 +1,124 @@
+"""Each rule both ways: on traces built here, and on real ones."""
+
+import pytest
+
+import truelap
+from support.traces import US, Trace
+
+MS = 1000
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+
+
+def findings(trace):
+    return {it["kind"]: it for it in trace.load().findings().to_dicts()}
+
+
+def busy(until=100 * MS):
+    """A healthy run: the device works all the time, and the host waits for it on purpose."""
+    trace = Trace().launch("mm", 0, (10, until))
+    trace.call("cudaDeviceSynchronize", until - 50 * MS, until + 2)
+    return trace
+
+
+def test_a_healthy_profile_has_no_finding():
+    assert findings(busy()) == {}
+    assert "Findings" not in str(busy().load())
+
+
+def test_a_hidden_wait_promises_only_the_devices_idle_time():
+    trace = Trace().launch("mm", 0, (10, 30 * MS)).op("one_hot", 10, 32 * MS)
+    found = findings(trace.sync("item", 20, 30 * MS))["hidden-wait"]
+    assert found["cost_ns"] == (2 * MS + 10) * US
+    assert found["message"].startswith("one_hot only looks slow: in 1 call it waited 30.0 ms")
+    assert "for mm." in found["message"]
+
+
+@pytest.mark.parametrize(("loads_until", "expected"), [(40, {}), (200, {"input-bound": 100})])
+def test_loading_costs_only_while_the_device_idles(loads_until, expected):
+    trace = Trace().launch("mm", 0, (10, 100 * MS)).scope(LOADER, 10, loads_until * MS)
+    assert {kind: it["cost_ns"] / 1e6 for kind, it in findings(trace).items()} == expected
+
+
+@pytest.mark.parametrize(("kernel_us", "expected"), [(5, ["launch-bound"]), (95, [])])
+def test_launch_bound_needs_gaps_that_outweigh_the_kernels(kernel_us, expected):
+    trace = Trace()
+    for at in range(0, 10 * MS, 100):
+        trace.launch("add", at, (at + 10, at + 10 + kernel_us))
+    assert list(findings(trace)) == expected
+
+
+@pytest.mark.parametrize(("memory", "expected"), [("Pageable", ["pageable-copy"]), ("Pinned", [])])
+def test_copies_from_pageable_memory(memory, expected):
+    trace = busy().work(
+        None, 0, 20 * MS, cat="gpu_memcpy", name=f"Memcpy HtoD ({memory} -> Device)"
+    )
+    assert list(findings(trace)) == expected
+
+
+@pytest.mark.parametrize(("times", "expected"), [(0, set()), (1, {"compile"}), (6, {"recompile"})])
+def test_compiling_once_and_again(times, expected):
+    trace = Trace().op("f", 900 * MS, 920 * MS)
+    for at in range(900 - 100 * times, 900, 100):
+        trace.op("f", at * MS, (at + 100) * MS).op("dynamo", at * MS + 1, (at + 90) * MS)
+    assert findings(trace).keys() == expected
+
+
+def test_start_up_is_a_long_runtime_call_that_waits_for_nothing():
+    trace = Trace().op("conv", 0, 900 * MS)
+    trace.call("cudaFree", 0, 800 * MS)
+    assert findings(trace)["start-up"]["cost_ns"] == 800e6
+
+
+def test_an_unexplained_wait():
+    assert findings(Trace().sync("copy_", 0, 50 * MS))["unexplained-wait"]["cost_ns"] == 50e6
+
+
+def stepping(*lengths):
+    trace, at = Trace(), 0
+    for number, length in enumerate(lengths):
+        trace.scope(f"ProfilerStep#{number}", at * MS, (at + length) * MS)
+        trace.scope("Optimizer.step#SGD.step", (at + 9) * MS, (at + length) * MS)
+        at += length
+    return trace
+
+
+def test_uneven_steps_name_the_slowest_and_its_phase():
+    assert findings(stepping(10, 11, 10, 12, 10)) == {}
+    found = findings(stepping(10, 10, 40, 10, 10))["uneven-steps"]
+    assert found["cost_ns"] == 30e6
+    assert (
+        "ProfilerStep#2, took 40.0 ms, and lost most of that in its optimiser" in found["message"]
+    )
+
+
+def test_a_steps_phases_add_up():
+    trace = Trace().scope("ProfilerStep#1", 0, 1000).scope(LOADER, 0, 100)
+    trace.launch("mm", 100, (200, 900)).scope("Optimizer.step#SGD.step", 600, 950)
+    for start in (300, 450):
+        trace.op("autograd::engine::evaluate_function: X", start, start + 100, tid=2)
+    [step] = trace.sync("item", 700, 900).load().steps().drop("rank", "name").to_dicts()
+    assert {key.removesuffix("_ns"): ns / US for key, ns in step.items()} == {
+        "time": 1000,
+        "input": 100,
+        "forward": 300,
+        "backward": 250,
+        "optimiser": 150,
+        "waiting": 200,
+        "device_idle": 300,
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("kineto/resnet50_2021_06_workers0", ["input-bound"]),
+        ("kineto/resnet50_2021_06_workers4", []),
+        ("tracelens/h100_bert_small", ["launch-bound"]),
+        ("tracelens/h100_qwen", []),
+        ("tracelens/sglang_decode", ["unexplained-wait"]),
+        ("hta/alexnet_sync", ["start-up"]),
+        ("param/resnet", ["input-bound", "start-up", "hidden-wait", "pageable-copy"]),
+    ],
+)
+def test_real_traces(shared, name, expected):
+    assert truelap.load(shared / f"traces/{name}.json.gz").findings()["kind"].to_list() == expected
