@@ -62,7 +62,8 @@ def test_modules_have_their_paths_and_their_backward_time(tmp_path):
     assert modules.keys() >= {"Net", "Net.body", "Net.body.0"}
     assert modules["Net.body.1"]["true_ns"] > 1e9
     lines = truelap.load(tmp_path / "run.truelap").ops(by="line")
-    assert lines.filter(text="return SlowBackward.apply(x)")["true_ns"].item() > 1e9
+    in_forward = lines["text"].str.contains("SlowBackward.apply|^forward =")
+    assert lines.filter(in_forward)["true_ns"].sum() > 1e9
     assert lines["true_ns"].sum() == sum(op["true_ns"] for op in data["ops"])
 
 

@@ -25,7 +25,7 @@ def step_table(books: Books) -> pl.DataFrame:
     track = timeline.track[steps]
     start, end = (timeline.in_part(it[steps], track) for it in (timeline.start, timeline.end))
 
-    phases = dict.fromkeys(PHASES, np.zeros(len(steps), np.int64))
+    phases: dict[str, Ints] = dict.fromkeys(PHASES, np.zeros(len(steps), np.int64))
     idle = None
     if len(steps):
         free = Times.of(start, end)
