@@ -41,7 +41,7 @@ def read_one(path: Path, progress: Progress = lambda _: None) -> Recording:
     if is_archive(path):
         return unpack(read_archive(path), path)
     recording = read_trace(path, progress)
-    if recording.spans.is_empty():
+    if recording.spans.is_empty() and not recording.tables:
         why = " ".join(note.message for note in recording.notes)
         raise TruelapError(f"{path}: is not a usable trace: it has no timed events. {why}".strip())
     return replace(recording, metadata={"trace": path.name, **recording.metadata})

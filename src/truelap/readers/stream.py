@@ -28,7 +28,8 @@ _ARRAY_END = re.compile(rb'\]\s*+(?:\Z|,\s*+(?:"|\Z)|\}(?!\s*+[,}\]]))')
 _AN_EVENT = re.compile(rb'"ph"\s*+:\s*+"[XB]"')
 _KEPT_OF_TRAILER = 4 << 20
 _HEADER_KEYS = re.compile(
-    r'"(baseTimeNanoseconds|distributedInfo|deviceProperties|host_name|\w{1,30}_version)"\s*:\s*'
+    r'"(baseTimeNanoseconds|distributedInfo|deviceProperties|host_name|truelapRecording'
+    r'|\w{1,30}_version)"\s*:\s*'
 )
 
 

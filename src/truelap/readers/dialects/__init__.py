@@ -4,7 +4,7 @@ from typing import Protocol
 
 from truelap.model.recording import Recording
 from truelap.readers.batch import Wanted
-from truelap.readers.dialects import chrome, jax, kineto, legacy
+from truelap.readers.dialects import chrome, exported, jax, kineto, legacy
 from truelap.readers.events import Events
 
 
@@ -21,6 +21,7 @@ class Dialect(Protocol):
 
 
 DIALECTS: tuple[Dialect, ...] = (
+    exported,
     legacy,
     kineto,
     jax,
