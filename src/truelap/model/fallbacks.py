@@ -35,6 +35,12 @@ class Outcome(StrEnum):
     COMPILE = "compile"
     RECOMPILE = "recompile"
 
+    def explained(self, reason: str | None) -> str | None:
+        """A reason that can stand alone: it names any outcome but a plain fallback."""
+        if self in (Outcome.ACCELERATED, Outcome.FALLBACK, Outcome.COPY, Outcome.COMPILE):
+            return reason
+        return f"{self.value}: {reason}" if reason else self.value
+
 
 @dataclass(frozen=True, kw_only=True)
 class Calls:
