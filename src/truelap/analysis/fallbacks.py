@@ -103,13 +103,15 @@ def _calls(recording: Recording) -> pl.DataFrame:
 
 
 def _causes(calls: pl.DataFrame) -> dict[tuple[str, str], list[dict[str, Any]]]:
-    """For each function, why calls were not accelerated, costliest first."""
+    """For each function, why calls were not accelerated, fallbacks and the costliest first."""
     unremarkable = [Outcome.ACCELERATED.value, Outcome.COMPILE.value, Outcome.COPY.value]
+    is_break = pl.col("outcome") == Outcome.GRAPH_BREAK.value
+    is_refused = pl.col("outcome").is_in([it.value for it in REFUSED])
     sums = (
         calls.filter(~pl.col("outcome").is_in(unremarkable))
         .group_by("system", "name", "outcome", "reason", "source", maintain_order=True)
         .agg(pl.col("calls", "ns").sum())
-        .sort(pl.col("outcome") != Outcome.GRAPH_BREAK.value, -pl.col("ns"), maintain_order=True)
+        .sort(~is_break, ~is_refused, -pl.col("ns"), maintain_order=True)
     )
     causes: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for system, name, kind, reason, source, count, ns in sums.iter_rows():

@@ -16,6 +16,7 @@ Break = tuple[str, str | None]
 
 _LONGEST_REASON = 240
 _RESUME = re.compile(r"^torch_dynamo_resume_in_|_at_\d+$")
+_EXPLANATION = re.compile(r"Explanation: (.+?)(?:\. (?=[A-Z])|\.?$)", re.MULTILINE)
 _CAPTURE = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -112,8 +113,10 @@ def without_our_frames(original: Around, stack: Sequence[FrameSummary]) -> Any:
 
 def summary(message: str) -> str:
     """The first line of one of Dynamo's long messages, and the start of its explanation."""
+    if message.startswith("generic_jump"):
+        return "Data-dependent branching: the condition is known only at run time"
     title = message.strip().partition("\n")[0].partition("  #")[0].strip()
-    if explanation := re.search(r"Explanation: (.+?)(?:\. |\.?$)", message, re.MULTILINE):
+    if explanation := _EXPLANATION.search(message):
         title = f"{title.rstrip('.')}: {explanation[1]}"
     elif title.endswith(":"):
         title = " ".join(message.strip().splitlines()[:2])

@@ -7,9 +7,11 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.machinery import PathFinder
 from types import FrameType, ModuleType
 from typing import Any
 
+from truelap.capture.imports import ImportWatcher
 from truelap.capture.patches import Around
 from truelap.capture.sources.ledger import FallbackSource, Mark, System, mark
 from truelap.capture.sources.returns import on_return
@@ -18,6 +20,8 @@ from truelap.model.fallbacks import Outcome
 from truelap.model.user_code import user_line
 
 _PACKAGES = ("sklearnex", "daal4py")
+_OFFLOAD = "sklearnex._device_offload"
+_WITHOUT_DISPATCH = "a call is timed from its first check, and may read short"
 _CHAINS = ("sklearnex._utils", "daal4py.sklearn._utils")
 
 
@@ -49,12 +53,19 @@ class SklearnexSource(FallbackSource):
             self.note_change(
                 "PatchingConditionsChain", "reasons are missing, and some fallbacks may be too"
             )
-        if hasattr(sys.modules.get("sklearnex._device_offload"), "dispatch"):
-            self._wrap_everywhere("dispatch", self._dispatch)
+        if _OFFLOAD in sys.modules or not PathFinder.find_spec(_OFFLOAD, self.module.__path__):
+            self._watch_dispatch(sys.modules.get(_OFFLOAD))
         else:
-            self.note_change("dispatch", "a call is timed from its first check, and may read short")
+            watcher = ImportWatcher(_OFFLOAD, partial(self.guarded, self._watch_dispatch))
+            self.patches.on_undo(watcher.stop)
         self._wrap_everywhere("get_patch_message", self._patch_message)
         UncoveredCalls(self, is_active=_is_patched).attach()
+
+    def _watch_dispatch(self, offload: ModuleType | None) -> None:
+        if hasattr(offload, "dispatch"):
+            self._wrap_everywhere("dispatch", self._dispatch)
+        else:
+            self.note_change("dispatch", _WITHOUT_DISPATCH)
 
     def _watch_verdicts(self) -> bool:
         chains = (getattr(sys.modules.get(it), "PatchingConditionsChain", None) for it in _CHAINS)
@@ -81,7 +92,7 @@ class SklearnexSource(FallbackSource):
 
     def _dispatch(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) < 3 or not isinstance(args[1], str) or not isinstance(args[2], dict):
-            self.note_change("dispatch", "a call is timed from its first check, and may read short")
+            self.note_change("dispatch", _WITHOUT_DISPATCH)
             return original(*args, **kwargs)
         estimator, method, branches, *data = args
         call = _Call(f"{type(estimator).__name__}.{method}", mark(), user_line())

@@ -48,7 +48,7 @@ class TorchCompileSource(FallbackSource):
     def attach(self) -> None:
         """Take whichever of the private hooks this version has."""
         self._thread = _Thread()
-        self._has_breaks: set[str] = set()
+        self._breaks: dict[str, set[dynamo.Break]] = {}
         self._why_eager: dict[str, str] = {}
         self._split_code: set[CodeType] = set()
         self._frame_names: dict[str, str] = {}
@@ -119,16 +119,18 @@ class TorchCompileSource(FallbackSource):
 
     def _why_split(self, name: str, code: CodeType) -> str | None:
         """Nothing, where the breaks have rows of their own."""
-        if name not in self._has_breaks:
+        if name not in self._breaks:
             self._add_breaks(name, dynamo.breaks_in(self.module, code))
         if name in self._why_eager:
             return f"ran partly eagerly: {self._why_eager[name]}"
-        return None if name in self._has_breaks else "graph break, from before the profile began"
+        return None if name in self._breaks else "graph break, from before the profile began"
 
     def _add_breaks(self, name: str, breaks: list[dynamo.Break]) -> None:
         for reason, line in breaks:
-            self._has_breaks.add(name)
-            self.record(name, Outcome.GRAPH_BREAK, None, reason=reason, line=line)
+            known = self._breaks.setdefault(name, set())
+            if (reason, line) not in known:
+                known.add((reason, line))
+                self.record(name, Outcome.GRAPH_BREAK, None, reason=reason, line=line)
 
     def _compiling(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         if self._thread.compiling:
