@@ -30,9 +30,7 @@ def environment() -> dict[str, Any]:
 
 def _processor() -> str:
     with suppress(OSError):
-        if found := re.search(
-            r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE
-        ):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return found[1]
     return platform.processor() or platform.machine()
 

@@ -1,5 +1,45 @@
 """`truelap diff`."""
 
+from typing import Annotated
 
-def diff() -> None:
-    """Not built yet."""
+import typer
+
+from truelap.cli.options import Destination, Format, Open, Outputs, Top, gate
+from truelap.cli.percentages import fraction
+from truelap.model.view import View
+from truelap.readers.paths import expand
+
+
+def diff(
+    before: Annotated[
+        str, typer.Argument(metavar="BEFORE", help="A trace, folder, glob or .truelap file.")
+    ],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help="The same, after the change.")],
+    fail_above: Annotated[
+        str | None,
+        typer.Option("--fail-above", metavar="5%", help="Exit 3 on a slowdown larger than this."),
+    ] = None,
+    threshold: Annotated[
+        str, typer.Option("--threshold", metavar="2%", help="Times this close are the same.")
+    ] = "2%",
+    top: Top = None,
+    format: Format = "table",
+    output: Outputs = None,
+    open: Open = False,
+) -> None:
+    """Say whether a change slowed things down, and what explains it."""
+    from truelap.api import diff as api
+
+    view, old, new = View(top=top), expand(before), expand(after)
+    limit = None if fail_above is None else fraction("--fail-above", fail_above)
+    destination = Destination(format, output, open=open)
+    destination.check(api.Diff, [*old, *new])
+    result = api.diff(old, new, threshold=fraction("--threshold", threshold))
+    destination.deliver(result, top=view.top)
+    if limit is None:
+        return
+    gate(lambda: result.assert_no_regression(limit))
+    data = result.to_dict()
+    if any((row.get("ratio") or 0) > 1 + limit for row in (data, *data["ops"])):
+        warning = f"the change is above {fail_above}, but passes: noise could explain it"
+        typer.echo(f"truelap: warning: {warning}. Record for longer.", err=True)

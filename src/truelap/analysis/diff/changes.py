@@ -1,0 +1,157 @@
+"""The rows and the verdict of a diff, as `to_dict()` gives them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from truelap.analysis.confidence import FEWEST_UNPAIRED, Estimate, unpaired_ratio, verdict
+from truelap.analysis.diff.side import per_step, whole
+from truelap.analysis.diff.steps import Steps
+from truelap.analysis.tables import Tables
+from truelap.errors import TruelapError
+from truelap.model.notes import Note
+from truelap.model.trial import Trial
+
+CONFIDENCE = 0.95
+SECTIONS = ("ops", "laps", "waits", "fallbacks", "kernels")
+SIDES = ("before", "after")
+
+Data = dict[str, Any]
+
+_GRAVITY = ("slower", "faster", "unsure", "same")
+_SURROUNDINGS = {
+    "devices": "hardware",
+    "processor": "hardware",
+    "cores": "hardware",
+    "host": "host",
+}
+
+
+def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
+    """Per step if both mark steps, and else from end to end."""
+    profiles = (before, after)
+    steps = [Steps.of(each.books.timeline) for each in profiles]
+    stepped = all(steps)
+    old, new = map(per_step, profiles, steps) if stepped else map(whole, profiles)
+    totals = [sum(side.each("ops").values()) for side in (old, new)]
+    for name, total in zip(SIDES, totals, strict=True):
+        if total <= 0:
+            raise TruelapError(f"the profile {name} the change has no timed work; record it again")
+    # Where ranks differ in their number of steps, a series' mean is not quite the mean step.
+    series = [
+        np.multiply(side.samples, total / np.mean(side.samples)).tolist()
+        for side, total in zip((old, new), totals, strict=True)
+    ]
+    ratio = unpaired_ratio(series[0], series[1], 1 - CONFIDENCE, np.mean)
+
+    notes = list(_surroundings(before.recording.metadata, after.recording.metadata))
+    if any(steps) and not stepped:
+        message = "Only one profile marks steps, so whole recordings are compared."
+        notes.append(Note("steps-on-one-side", message))
+    if ratio.low is None:
+        message = (
+            f"The noise is unknown: an interval needs {FEWEST_UNPAIRED} steps or runs on each "
+            "side. Mark them with truelap.step(), or use truelap.compare."
+        )
+        notes.append(Note("noise-unknown", message))
+    for name, side, tables in zip(SIDES, (old, new), profiles, strict=True):
+        notes += _labelled(name, [*side.notes, *tables.notes])
+    sections = {name: _rows(old.each(name), new.each(name)) for name in SECTIONS}
+    return {
+        "per": "step" if stepped else "recording",
+        "verdict": verdict(ratio, threshold),
+        **ratio.as_ratio(),
+        **_totals(sections["ops"]),
+        "before_samples": len(old.samples),
+        "after_samples": len(new.samples),
+        **sections,
+        "notes": [asdict(note) for note in notes],
+    }
+
+
+def trial_changes(before: Trial, after: Trial, threshold: float) -> Data:
+    """Each variant against its namesake. The gravest of them gives the verdict and the ratio."""
+    old, new = (
+        {
+            it.name: list(it.samples.values())
+            for it in each.variants
+            if it.samples and not it.failure
+        }
+        for each in (before, after)
+    )
+    failures = {it.name: it.failure for it in after.variants if it.name in old and it.failure}
+    if not (common := old.keys() & new.keys()) and not failures:
+        raise TruelapError("the two sweeps share no measured variant; run both with one grid")
+    rows = _rows(*({name: np.median(it) for name, it in side.items()} for side in (old, new)))
+    for row in rows:
+        name = row["name"]
+        row |= dict.fromkeys([*Estimate(1).as_ratio(), "verdict"]) | {"failure": failures.get(name)}
+        if name in common:
+            ratio = unpaired_ratio(old[name], new[name], (1 - CONFIDENCE) / len(common), np.median)
+            row |= ratio.as_ratio() | {"verdict": verdict(ratio, threshold)}
+        elif name in failures:
+            row["verdict"] = "failed"
+    gravest = min(
+        (row for row in rows if row["name"] in common),
+        key=lambda row: (_GRAVITY.index(row["verdict"]), -abs(np.log(row["ratio"]))),
+        default=next((row for row in rows if row["failure"]), rows[0]),
+    )
+    notes = list(_surroundings(before.metadata, after.metadata))
+    notes += [*_labelled("before", before.notes), *_labelled("after", after.notes)]
+    return {
+        "per": "call",
+        **{key: gravest[key] for key in ("verdict", *Estimate(1).as_ratio())},
+        **_totals(rows),
+        "before_samples": len(old.get(gravest["name"], ())),
+        "after_samples": len(new.get(gravest["name"], ())),
+        "variant": gravest["name"],
+        **{name: rows if name == "ops" else [] for name in SECTIONS},
+        "notes": [asdict(note) for note in notes],
+    }
+
+
+def _rows(before: Mapping[str, float], after: Mapping[str, float]) -> list[Data]:
+    rows: list[Data] = []
+    for name in before.keys() | after.keys():
+        old, new = round(before.get(name, 0)), round(after.get(name, 0))
+        status = "new" if name not in before else "vanished" if name not in after else "both"
+        rows.append(
+            {
+                "name": name,
+                "before_ns": old,
+                "after_ns": new,
+                "change_ns": new - old,
+                "status": status,
+            }
+        )
+    return sorted(rows, key=lambda row: (-abs(row["change_ns"]), -row["after_ns"], row["name"]))
+
+
+def _totals(rows: list[Data]) -> Data:
+    return {key: sum(row[key] for row in rows) for key in ("before_ns", "after_ns", "change_ns")}
+
+
+def _labelled(side: str, notes: list[Note]) -> list[Note]:
+    return [Note(note.kind, f"{side.title()}: {note.message}") for note in notes]
+
+
+def _surroundings(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Note]:
+    """Whatever both sides recorded about the machine and its libraries, where it differs."""
+    for key, kind in _SURROUNDINGS.items():
+        old, new = (side.get(key, [] if key == "devices" else None) for side in (before, after))
+        if old is not None and new is not None and _text(old) != _text(new):
+            yield Note(
+                f"different-{kind}",
+                f"The {kind} differs ({key}: {_text(old)} before, {_text(new)} after), which may "
+                "explain the change.",
+            )
+    old, new = before.get("versions", {}), after.get("versions", {})
+    changed = [f"{it} {old[it]} to {new[it]}" for it in old if it in new and old[it] != new[it]]
+    if changed:
+        yield Note("different-versions", f"The versions differ: {', '.join(changed)}.")
+
+
+def _text(value: object) -> str:
+    return (", ".join(sorted(map(str, value))) or "none") if isinstance(value, list) else str(value)

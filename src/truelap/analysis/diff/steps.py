@@ -1,0 +1,98 @@
+"""Which of a profile's steps stand for its steady state."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.timeline import Timeline
+from truelap.model.intervals import NONE, Ints, Mask, covered_before, latest_end_before
+from truelap.model.kinds import Kind
+
+_WARM_UP = 2
+_STALL = 3
+_CUT_OFF = 4
+_FEWEST_TO_JUDGE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Sorted, disjoint steps, on the axis that the tracks of each process share."""
+
+    timeline: Timeline
+    rows: Ints
+    start: Ints
+    end: Ints
+    number: Ints
+    """Each one's place among its process's steps."""
+
+    @classmethod
+    def of(cls, timeline: Timeline) -> "Steps":
+        """The outermost steps of the thread that marks the most, in each process."""
+        rows = timeline.rows(Kind.STEP)
+        rows = rows[
+            timeline.end[rows]
+            > np.maximum(latest_end_before(timeline.end[rows]), timeline.start[rows])
+        ]
+        track = timeline.track[rows]
+        start, end = (timeline.in_part(it[rows], track) for it in (timeline.start, timeline.end))
+        table = (
+            timeline.tracks.select("part", "rank", "pid")[track]
+            .with_columns(row=rows, track=track, start=start, end=end)
+            .with_columns(
+                clock=timeline.spans["start_ns"].gather(rows), size=pl.len().over("track")
+            )
+            .filter(pl.col("track") == pl.col("track").sort_by("size", "track").last().over("part"))
+            .with_columns(number=pl.col("clock").rank("ordinal").over("rank", "pid") - 1)
+            .sort("start")
+        )
+        return cls(timeline, *(table[it].to_numpy() for it in ("row", "start", "end", "number")))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def only(self, kept: Mask) -> "Steps":
+        """Some of them."""
+        columns = (self.rows, self.start, self.end, self.number)
+        return Steps(self.timeline, *(column[kept] for column in columns))
+
+    def around(self, rows: Ints) -> Ints:
+        """The step during which each span starts, or `NONE`."""
+        time = self.timeline.in_part(self.timeline.start[rows], self.timeline.track[rows])
+        step = np.searchsorted(self.start, time, side="right") - 1
+        return np.where((step >= 0) & (time < self.end[step]), step, NONE)
+
+    def within(self, start: Ints, end: Ints) -> Ints:
+        """How much of each stretch of a track's time falls in the steps."""
+        track = self.timeline.track_at(start)
+        before, by_end = (
+            covered_before(self.start, self.end, self.timeline.in_part(it, track))
+            for it in (start, end)
+        )
+        return by_end - before
+
+    def series(self, ns: Ints) -> list[float]:
+        """A figure of each step, in order. Ranks move in step, so theirs count as one sample."""
+        _, place = np.unique(self.number, return_inverse=True)
+        means: list[float] = (np.bincount(place, ns) / np.bincount(place)).tolist()
+        return means
+
+
+def unusual(times: list[float]) -> dict[int, str]:
+    """The steps to leave out, each with its reason. Slow steps that recur are the program's."""
+    if len(times) < _FEWEST_TO_JUDGE:
+        return {}
+    usual, found = np.median(times), {}
+    for place, time in enumerate(times):
+        if time <= _WARM_UP * usual:
+            break
+        found[place] = "warm-up"
+    slow = [at for at, time in enumerate(times) if at not in found and time > _WARM_UP * usual]
+    if len(slow) > 1 and max(times[at] for at in slow) * _WARM_UP > times[0]:
+        found = {}
+    elif len(slow) == 1 and times[slow[0]] > _STALL * usual and len(times) > 2 * _FEWEST_TO_JUDGE:
+        found[slow[0]] = "a lone stall"
+    for place in (0, len(times) - 1):
+        if _CUT_OFF * times[place] < usual:
+            found[place] = "cut off"
+    return found

@@ -1,0 +1,119 @@
+"""What changed between two profiles, or two sweeps."""
+
+import math
+from collections.abc import Iterable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from truelap.analysis.diff.changes import CONFIDENCE, profile_changes, trial_changes
+from truelap.api.comparison import Comparison
+from truelap.api.load import load
+from truelap.api.profile import JSON_VERSION, Profile
+from truelap.api.result import Result
+from truelap.errors import TruelapError
+from truelap.model.trial import THRESHOLD, Settings
+from truelap.model.view import View
+from truelap.readers.paths import PathLike
+from truelap.render import ratios
+from truelap.render.diff import diff_document, summary
+from truelap.render.document import Document
+
+Source = Profile | Comparison | PathLike | Iterable[PathLike]
+
+
+class Diff(Result):
+    """Whether a change slowed things down, and what explains it. `truelap.diff` gives one."""
+
+    _SUFFIXES = (*Result._SUFFIXES, ".png", ".svg")
+
+    def __init__(self, data: dict[str, Any], inputs: Iterable[Path]) -> None:
+        self._data, self._inputs = data | {"summary": summary(data)}, tuple(inputs)
+
+    def ops(self) -> pl.DataFrame:
+        """The rows that add up to the change, largest first: operators, or a sweep's variants."""
+        return pl.DataFrame(self._data["ops"], infer_schema_length=None)
+
+    def assert_no_regression(self, above: float = 0.05) -> None:
+        """Raise `AssertionError` if time grew by more than a fraction, and noise is not why.
+
+        Of two sweeps each variant is judged alone, and one that now fails is a regression.
+        """
+        if not (isinstance(above, int | float) and 0 <= above < math.inf):
+            raise TruelapError(f"above is {above!r}; give a fraction, such as 0.05 for 5%")
+        data, limit = self._data, ratios.percent(above)
+        whole: dict[str, Any] = data | {"name": f"the {data['per']}"}
+        judged = data["ops"] if data["per"] == "call" else [whole]
+        complaints = [
+            f"{row['name']} now fails: {row['failure']}"
+            if row.get("failure")
+            else f"{row['name']} is {ratios.change(row['ratio'])}, above the limit of {limit}"
+            for row in judged
+            if row.get("failure") or _regressed(row, above)
+        ]
+        if complaints:
+            raise AssertionError("\n".join(complaints))
+
+    def to_dict(self, top: int | None = None) -> dict[str, Any]:
+        """Every row, whatever `top` is."""
+        return deepcopy(self._data)
+
+    def __repr__(self) -> str:
+        return f"<Diff: {self._data['summary']}>"
+
+    def _document(self, **view: Any) -> Document:
+        return diff_document(self._data, View(**view).top)
+
+    def _rows(self, **view: Any) -> pl.DataFrame:
+        return self.ops()[: View(**view).top or None]
+
+    def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
+        if suffix in (".png", ".svg"):
+            from truelap.render.plots.diff import plot_diff
+
+            plot_diff(self._data, View(**view).top, file, suffix)
+        else:
+            super()._write(suffix, file, **view)
+
+
+def diff(before: Source, after: Source, *, threshold: float = THRESHOLD) -> Diff:
+    """Say whether `after` is slower than `before`, and which rows explain the change.
+
+    Each is a profile, the result of a sweep, or whatever `truelap.load` takes. Times within
+    `threshold` are the same.
+
+    >>> change = truelap.diff("main.truelap", "branch.truelap")
+    >>> change.report()
+    >>> change.assert_no_regression(above=0.05)
+    """
+    threshold = Settings(threshold=threshold).threshold
+    old, new = _opened("before", before), _opened("after", after)
+    if isinstance(old, Profile) and isinstance(new, Profile):
+        changes = profile_changes(old._tables, new._tables, threshold)
+    elif isinstance(old, Comparison) and isinstance(new, Comparison):
+        changes = trial_changes(old._trial, new._trial, threshold)
+    else:
+        kinds = ["a profile" if isinstance(side, Profile) else "a sweep" for side in (old, new)]
+        raise TruelapError(f"before is {kinds[0]} and after is {kinds[1]}; give two of one kind")
+    settings = {"threshold": threshold, "confidence": CONFIDENCE}
+    head = {"version": JSON_VERSION, "kind": "diff", "summary": "", "settings": settings}
+    return Diff(head | changes, [*old._inputs, *new._inputs])
+
+
+def _opened(name: str, source: Source) -> Profile | Comparison:
+    if isinstance(source, Profile | Comparison):
+        return source
+    if isinstance(source, dict) or not (
+        isinstance(source, Iterable) or hasattr(source, "__fspath__")
+    ):
+        kind = type(source).__name__
+        raise TruelapError(f"{name} is of type {kind}; give a profile, a sweep's result or a path")
+    return load(source)
+
+
+def _regressed(row: dict[str, Any], above: float) -> bool:
+    """Where the noise is unknown, the ratio is all that there is to go by."""
+    beyond = row["ratio"] is not None and round(row["ratio"] - 1, 9) > above
+    return beyond and (row["ratio_low"] is None or row["ratio_low"] > 1)
