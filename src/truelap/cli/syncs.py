@@ -1,5 +1,45 @@
 """`truelap syncs`."""
 
+import warnings
+from pathlib import Path
+from typing import Annotated
 
-def syncs() -> None:
-    """Not built yet."""
+import typer
+
+from truelap.capture.launch import exit_like, python_command
+from truelap.cli.options import Destination, Format, Open, Outputs, gate
+from truelap.cli.run import Module, Program
+from truelap.errors import TruelapError, TruelapWarning, require
+
+
+def syncs(
+    program: Program,
+    module: Module = False,
+    max_syncs: Annotated[
+        int | None,
+        typer.Option(
+            "--max-syncs", metavar="N", min=0, help="Exit with 3 if there are more syncs in all."
+        ),
+    ] = None,
+    format: Format = "table",
+    output: Outputs = None,
+    open: Open = False,
+) -> None:
+    """List the lines of a PyTorch program that would stall a GPU. Needs none."""
+    from truelap.api.syncs import Syncs
+    from truelap.syncs.launch import search_program
+
+    command = python_command(program, is_module=module)
+    destination = Destination(format, output, open=open)
+    destination.check(Syncs, [Path(program[0])])
+    require("torch", extra="torch")
+    outcome = search_program(command, keep_stdout=format == "table")
+    result = Syncs(lambda: outcome.found)
+    destination.deliver(result)
+    if outcome.status and outcome.refused:
+        raise TruelapError(outcome.refused)
+    if max_syncs is not None and not outcome.status:
+        # The report has already said so if nothing was checked.
+        with warnings.catch_warnings(action="ignore", category=TruelapWarning):
+            gate(lambda: result.assert_at_most(max_syncs))
+    exit_like(outcome.status)

@@ -1,0 +1,69 @@
+"""The report of a search for syncs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from truelap.model.notes import Note, counted
+from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, notes_block
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def document(found: Mapping[str, Any]) -> Document:
+    """The verdict, each line with its remedy, the accepted lines and the notes."""
+    blocks: list[Block] = [Paragraph(_verdict(found), lead=True)]
+    if found["syncs"]:
+        footer = "To accept a sync, end its line with the comment # truelap: ok"
+        blocks.append(Table("Syncs", ("line", "call", "count"), _rows(found["syncs"]), footer))
+    if found["accepted"]:
+        blocks.append(Bullets("Accepted", [_brief(sync) for sync in found["accepted"]]))
+    notes = (Note(note["kind"], _relative(note["message"])) for note in found["notes"])
+    return blocks + notes_block(notes)
+
+
+def total(syncs: Rows) -> int:
+    """How many times the host waits."""
+    return sum(sync["count"] for sync in syncs)
+
+
+def over_limit(syncs: Rows, limit: int) -> str:
+    """Why a gate failed."""
+    heading = f"{counted(total(syncs), 'sync')}, and the limit is {limit:,}:"
+    return "\n".join([heading, *(f"  {_brief(sync)}" for sync in syncs)])
+
+
+def _verdict(found: Mapping[str, Any]) -> str:
+    syncs, would = found["syncs"], "would make" if found["predicted"] else "made"
+    if syncs:
+        lines = counted(len({sync["source"] for sync in syncs}), "line")
+        return f"{lines} {would} the host wait for the GPU, {counted(total(syncs), 'time')} in all."
+    if not found["used_gpu"]:
+        return "Nothing was checked, because no tensor was put on a GPU."
+    but = ", other than those accepted" if found["accepted"] else ""
+    return f"No line that ran {would} the host wait for the GPU{but}."
+
+
+def _rows(syncs: Rows) -> list[Row]:
+    rows = []
+    advised: dict[str, str] = {}
+    for sync in syncs:
+        line = _relative(sync["source"])
+        details = [sync["code"]] if sync["code"] else []
+        if sync["inside"]:
+            details.append("Inside " + ", ".join(sync["inside"]))
+        first = advised.get(sync["advice"])
+        details.append(f"As for {first}." if first else sync["advice"])
+        advised.setdefault(sync["advice"], line)
+        rows.append(Row(line, (sync["op"], f"{sync['count']:,}"), details))
+    return rows
+
+
+def _brief(sync: Mapping[str, Any]) -> str:
+    return f"{_relative(sync['source'])}: {sync['op']}, {counted(sync['count'], 'time')}"
+
+
+def _relative(text: str) -> str:
+    """Paths under the current folder, as the user would type them."""
+    folder = os.getcwd() + os.sep
+    return text.removeprefix(folder).replace(f" {folder}", " ").replace(f"({folder}", "(")

@@ -1,0 +1,148 @@
+"""Which calls and operators make the host wait for a CUDA device.
+
+Most rules are about operators, so they hold however a program reaches them. The rest are about
+Python calls that run no operator on a CPU, or other operators than they do on a GPU.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from truelap.syncs.calls import Call, Holds, Move, tensors_in
+from truelap.syncs.causes import Cause
+
+_READS = {
+    **dict.fromkeys(("item", "__float__", "__int__", "__complex__"), Cause.VALUE),
+    **dict.fromkeys(("__bool__", "is_nonzero", "__contains__"), Cause.BRANCH),
+    **dict.fromkeys(("__repr__", "__format__"), Cause.TEXT),
+    **dict.fromkeys(("tolist", "numpy", "__array__"), Cause.DOWNLOAD),
+    "__index__": Cause.NUMBER,
+}
+
+CPU_ONLY_READS = frozenset({"one_hot", "quantile", "nanquantile", "__deepcopy__"})
+"""Calls whose operators say nothing about a GPU: there, they skip a check or stay on it."""
+
+
+def of_call(call: Call, holds: Holds) -> Cause | None:
+    """Why a Python call waits, if that shows before it runs."""
+    if call.move:
+        return _of_move(call.move, holds)
+    if call.name in _READS:
+        tensor = call.argument(0, "input")
+        return _READS[call.name] if holds(tensor) and tensor.numel() else None
+    if call.name == "one_hot" and holds(call.argument(0, "input")):
+        classes = call.argument(1, "num_classes", -1)
+        if holds(classes):
+            return Cause.NUMBER
+        return Cause.ONE_HOT if classes == -1 else None
+    return None
+
+
+def of_operator(operator: Call, call: Call, holds: Holds) -> Cause | None:
+    """Why an operator that has an input on the GPU waits, within the Python call `call`."""
+    name = operator.name.removesuffix("_")
+    if name == "_local_scalar_dense":
+        return Cause.BRANCH if call.name == "allclose" else Cause.NUMBER
+    if name == "copy" and call.name in ("copy_", "__setitem__"):
+        return _of_copy(operator, call, holds)
+    if name in _SOMETIMES:
+        return _SOMETIMES[name](operator, holds)
+    if name.endswith("_ex") and operator.kwargs.get("check_errors"):
+        return Cause.CHECK
+    return _ALWAYS.get(name)
+
+
+def _of_move(move: Move, holds: Holds) -> Cause | None:
+    source = move.source
+    if isinstance(source, list | tuple) and any(map(holds, tensors_in(source))):
+        return Cause.ELEMENTS
+    if source is None or not move.blocking or holds(source) == move.to_gpu or _is_empty(source):
+        return None
+    return Cause.UPLOAD if move.to_gpu else Cause.DOWNLOAD
+
+
+def _is_empty(data: Any) -> bool:
+    if isinstance(data, torch.Tensor):
+        return not data.numel()
+    return isinstance(data, list | tuple) and not data
+
+
+def _of_copy(operator: Call, call: Call, holds: Holds) -> Cause | None:
+    target, source = operator.args[:2]
+    move = Move(holds(target), source, blocking=not operator.argument(2, "non_blocking"))
+    cause = _of_move(move, holds)
+    return Cause.HOST_VALUE if cause is Cause.UPLOAD and call.name == "__setitem__" else cause
+
+
+def _is_mask(index: Any) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
+
+
+def _index(operator: Call, holds: Holds) -> Cause | None:
+    indices = list(tensors_in(operator.args[1]))
+    if any(_is_mask(index) and holds(index) for index in indices):
+        return Cause.MASK
+    # A host mask becomes positions on the host, and those are uploaded without blocking.
+    if any(not _is_mask(index) and not holds(index) for index in indices):
+        return Cause.HOST_INDEX
+    return None
+
+
+def _index_put(operator: Call, holds: Holds) -> Cause | None:
+    indices, value = list(tensors_in(operator.args[1])), operator.args[2]
+    is_host_number = value.numel() == 1 and not holds(value)
+    is_one_mask = len(indices) == 1 and _is_mask(indices[0])
+    if is_host_number and is_one_mask and not operator.argument(3, "accumulate"):
+        return None  # It runs as masked_fill_.
+    return _index(operator, holds) or (Cause.HOST_VALUE if is_host_number else None)
+
+
+def _reads(position: int, name: str, cause: Cause) -> Callable[[Call, Holds], Cause | None]:
+    """The rule for a kernel that takes one of its arguments to the host."""
+    return lambda operator, holds: cause if holds(operator.argument(position, name)) else None
+
+
+def _repeat(operator: Call, holds: Holds) -> Cause | None:
+    return Cause.REPEAT if operator.kwargs.get("output_size") is None else None
+
+
+def _histogram(operator: Call, holds: Holds) -> Cause | None:
+    has_range = operator.argument(2, "min", 0) != operator.argument(3, "max", 0)
+    return None if has_range else Cause.RANGE
+
+
+def _isin(operator: Call, holds: Holds) -> Cause | None:
+    """Past a size that PyTorch fixes, it stops comparing every pair and calls `unique`."""
+    elements, tests = operator.args[:2]
+    if not (holds(elements) and holds(tests)) or operator.kwargs.get("assume_unique"):
+        return None
+    return Cause.SIZE if tests.numel() >= int(10 * elements.numel() ** 0.145) else None
+
+
+_SOMETIMES: dict[str, Callable[[Call, Holds], Cause | None]] = {
+    "index": _index,
+    "index_put": _index_put,
+    "_index_put_impl": _index_put,
+    "repeat_interleave": _repeat,
+    "histc": _histogram,
+    "isin": _isin,
+    "masked_fill": _reads(2, "value", Cause.NUMBER),
+    "index_fill": _reads(3, "value", Cause.NUMBER),
+    "normal": _reads(1, "std", Cause.STD),
+}
+
+_ALWAYS = {
+    name: cause
+    for cause, names in {
+        Cause.BRANCH: "equal allclose",
+        Cause.NUMBER: "linspace logspace",
+        Cause.MASK: "masked_select",
+        Cause.SIZE: "nonzero bincount _unique _unique2 unique_dim unique_consecutive "
+        "unique_dim_consecutive _to_sparse _to_sparse_csr _to_sparse_csc _coalesce",
+        Cause.CHECK: "_linalg_check_errors _linalg_svd _linalg_eigh _linalg_eigvals linalg_eig "
+        "linalg_lstsq linalg_pinv cholesky cholesky_inverse",
+        Cause.INTERNAL: "_ctc_loss linalg_matrix_exp",
+    }.items()
+    for name in names.split()
+}

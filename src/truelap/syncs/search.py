@@ -1,0 +1,109 @@
+"""Start and stop a search: the watcher, the hooks that it needs, and a GPU, real or not."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+import torch
+
+from truelap.capture.patches import Around, Patches
+from truelap.errors import TruelapError
+from truelap.syncs.calls import Call
+from truelap.syncs.causes import Cause
+from truelap.syncs.gpu import Gpu
+from truelap.syncs.place import here
+from truelap.syncs.pretend.cuda import stand_in_for_cuda
+from truelap.syncs.pretend.internals import keep_up_the_pretence
+from truelap.syncs.pretend.tensors import PretendGpu
+from truelap.syncs.tally import Tally
+from truelap.syncs.watcher import Watcher
+
+_watcher: Watcher | None = None
+
+
+@contextmanager
+def searching(tally: Tally) -> Iterator[None]:
+    """Count the syncs of a block. A search inside another shares its watcher."""
+    with ExitStack() as stack:
+        watcher = _watcher or stack.enter_context(_watching())
+        tally.predicted = isinstance(watcher.gpu, PretendGpu)
+        watcher.tallies.append(tally)
+        stack.callback(watcher.tallies.remove, tally)
+        yield
+
+
+@contextmanager
+def _watching() -> Iterator[Watcher]:
+    global _watcher
+    # Unlike is_available(), counting devices does not start the driver.
+    watcher = Watcher(Gpu() if torch.cuda.device_count() else PretendGpu())
+    patches = Patches()
+    # A compiled function that first runs under a dispatch mode would stay eager for good.
+    # This also loads the compiler now, so that it never remembers a pretended GPU.
+    with torch.compiler.set_stance("force_eager"), watcher.calls, watcher.operators:
+        try:
+            _watcher = watcher
+            if isinstance(watcher.gpu, PretendGpu):
+                stand_in_for_cuda(patches, lambda name: _refuse(watcher, name))
+                keep_up_the_pretence(patches, watcher.gpu)
+            _follow_threads_and_backward(patches, watcher)
+            _watch_synchronize(patches, watcher)
+            _watch_saving(patches, watcher)
+            yield watcher
+        finally:
+            _watcher = None
+            patches.undo()
+
+
+def _refuse(watcher: Watcher, name: str) -> NoReturn:
+    message = (
+        f"{here()}: {name} needs a real GPU, and truelap cannot stand in for it; "
+        "switch that call off for this check, or run the check on a GPU"
+    )
+    for tally in watcher.tallies:
+        tally.refused = message
+        tally.note("refused", f"The search may be incomplete: {message}.")
+    raise TruelapError(message)
+
+
+def _follow_threads_and_backward(patches: Patches, watcher: Watcher) -> None:
+    """Modes belong to one thread, and the one for calls is off during a call such as backward."""
+
+    def in_thread(run: Around, thread: threading.Thread) -> None:
+        with watcher.calls, watcher.seeing_operators():
+            run(thread)
+
+    def in_backward(run: Around, /, *args: Any, **kwargs: Any) -> Any:
+        with watcher.calls:
+            return run(*args, **kwargs)
+
+    patches.wrap(threading.Thread, "_bootstrap_inner", in_thread)
+    patches.wrap(torch.autograd, "_engine_run_backward", in_backward)
+
+
+def _watch_synchronize(patches: Patches, watcher: Watcher) -> None:
+    def synchronize(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        with watcher.inside(Call("synchronize")):
+            watcher.found(Cause.EXPLICIT, "synchronize")
+        return original(*args, **kwargs)
+
+    for owner in (torch.cuda, torch.accelerator, torch.cuda.Stream, torch.cuda.Event):
+        patches.wrap(owner, "synchronize", synchronize)
+
+
+def _watch_saving(patches: Patches, watcher: Watcher) -> None:
+    """`torch.save` and pickle copy storages, which neither mode sees."""
+
+    def save(original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        with watcher.inside(Call("save")):
+            return original(*args, **kwargs)
+
+    def locate(original: Around, storage: Any) -> Any:
+        if watcher.gpu.holds_storage(storage):
+            watcher.found(Cause.SAVE, "save")
+        return original(storage)
+
+    patches.wrap(torch.serialization, "_save", save)
+    patches.wrap(torch.serialization, "_legacy_save", save)
+    patches.wrap(torch.serialization, "location_tag", locate)
