@@ -71,6 +71,9 @@ class Result(ABC):
     def __str__(self) -> str:
         return self.render()
 
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(self.render().rstrip())
+
     def _repr_html_(self) -> str:
         from truelap.render.notebook import as_html
 

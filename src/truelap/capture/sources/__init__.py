@@ -1,12 +1,20 @@
 """One file a source, and one line here."""
 
 from truelap.capture.source import Source
+from truelap.capture.sources.cuml_accel import CumlSource
 from truelap.capture.sources.jax import JaxSource
 from truelap.capture.sources.lines import LinesSource
+from truelap.capture.sources.reported import ReportedSource
+from truelap.capture.sources.sklearnex import SklearnexSource
 from truelap.capture.sources.torch import TorchSource
+from truelap.capture.sources.torch_compile import TorchCompileSource
 
 SOURCES: tuple[type[Source], ...] = (
     TorchSource,
     JaxSource,
+    TorchCompileSource,
+    SklearnexSource,
+    CumlSource,
+    ReportedSource,
     LinesSource,
 )
