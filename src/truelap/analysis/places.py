@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, Nest, latest_end_before
+from truelap.model.intervals import NONE, Ints, Nest
 from truelap.model.kinds import RUNTIME_CALLS, Kind
 
 Locate = Callable[[Ints], Ints]
@@ -54,8 +54,7 @@ class Places:
         timeline, rows = self._timeline, self._has_source
         start, end = timeline.start[rows], timeline.end[rows]
         samples = np.flatnonzero((start == end) & (timeline.kind[rows] == Kind.FRAME))
-        calls = timeline.rows(Kind.OPERATOR, *RUNTIME_CALLS)
-        calls = calls[timeline.end[calls] > latest_end_before(timeline.end[calls])]
+        calls = timeline.outermost(timeline.rows(Kind.OPERATOR, *RUNTIME_CALLS))
         call = Nest(timeline.start, timeline.end, calls).at(start[samples])
         samples, call = samples[call != NONE], call[call != NONE]
         start[samples], end[samples] = timeline.start[call], timeline.end[call]

@@ -6,7 +6,7 @@ import polars as pl
 from truelap.analysis.activity import Times, device_busy, loading, named, on_main, times_of
 from truelap.analysis.books import Books
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import Ints, latest_end_before
+from truelap.model.intervals import Ints
 from truelap.model.kinds import MARKS, Kind
 from truelap.model.names import BACKWARD_OPERATOR
 
@@ -20,8 +20,7 @@ def step_table(books: Books) -> pl.DataFrame:
     phase claims. The device's idle time is apart from these, and null without a device.
     """
     timeline = books.timeline
-    steps = on_main(timeline, timeline.rows(Kind.STEP))
-    steps = steps[timeline.end[steps] > latest_end_before(timeline.end[steps])]
+    steps = timeline.outermost(on_main(timeline, timeline.rows(Kind.STEP)))
     track = timeline.track[steps]
     start, end = (timeline.in_part(it[steps], track) for it in (timeline.start, timeline.end))
 

@@ -11,7 +11,7 @@ from truelap.analysis.caveats import caveats
 from truelap.analysis.devices import device_table, kernel_table, work_totals
 from truelap.analysis.fallbacks import fallback_headline, fallback_line_table, fallback_table
 from truelap.analysis.findings import RULES
-from truelap.analysis.findings.finding import finding_table
+from truelap.analysis.findings.finding import Finding, finding_table
 from truelap.analysis.headline import headline, total_ns
 from truelap.analysis.laps import lap_table
 from truelap.analysis.nodes import node_table
@@ -47,10 +47,20 @@ class Tables:
         """What all the tables are drawn from."""
         return Books(self.recording)
 
+    @cached_property
+    def outline(self) -> Recording:
+        """The recording, for those who need none of its spans."""
+        return self.recording
+
+    @property
+    def has_timeline(self) -> bool:
+        """Whether `books` and `spans` can be had at a reasonable cost."""
+        return True
+
     def view(self, by: str = "op") -> pl.DataFrame:
         """True time by one of `VIEWS`."""
         if by not in self._views:
-            self._views[by] = VIEWS[by](self.books)
+            self._views[by] = self._make_view(by)
         return self._views[by]
 
     def rows(self, view: View) -> pl.DataFrame:
@@ -71,22 +81,32 @@ class Tables:
     @cached_property
     def laps(self) -> pl.DataFrame:
         """One row for each lap."""
-        return lap_table(self.recording)
+        return lap_table(self.outline)
 
     @cached_property
     def fallbacks(self) -> pl.DataFrame:
         """One row for each function that an accelerator was asked to run."""
-        return fallback_table(self.recording)
+        return fallback_table(self.outline)
 
     @cached_property
     def fallback_lines(self) -> pl.DataFrame:
         """The same calls, by the user's line."""
-        return fallback_line_table(self.recording)
+        return fallback_line_table(self.outline)
 
     @cached_property
     def findings(self) -> pl.DataFrame:
         """What to change, by cost."""
-        return finding_table(finding for rule in RULES for finding in rule(self))
+        return finding_table(self.timeline_findings)
+
+    @cached_property
+    def timeline_findings(self) -> list[Finding]:
+        """The findings that need the spans."""
+        return [finding for rule in RULES for finding in rule(self)]
+
+    @cached_property
+    def ranks(self) -> pl.DataFrame:
+        """One row for each rank, where there are several."""
+        return pl.DataFrame()
 
     @cached_property
     def steps(self) -> pl.DataFrame:
@@ -125,7 +145,12 @@ class Tables:
     @cached_property
     def notes(self) -> tuple[Note, ...]:
         """The recording's notes, then those of the analysis."""
-        return (*self.recording.notes, *caveats(self.books, self.waits))
+        return (*self.outline.notes, *self.caveats)
+
+    @cached_property
+    def caveats(self) -> tuple[Note, ...]:
+        """The notes of the analysis."""
+        return tuple(caveats(self.books, self.waits))
 
     @cached_property
     def headline(self) -> str:
@@ -142,6 +167,9 @@ class Tables:
         places = tracks.select("rank", "pid", "tid", "device")[spans["track"]]
         figures = self.books.ledger.table(np.arange(spans.height))
         return places.hstack(spans.drop("track")).hstack(figures)
+
+    def _make_view(self, by: str) -> pl.DataFrame:
+        return VIEWS[by](self.books)
 
     @cached_property
     def _walls(self) -> dict[int, int]:

@@ -5,7 +5,16 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from truelap.model.intervals import NONE, Ints, Mask, Nest, among, end_to_end, extents
+from truelap.model.intervals import (
+    NONE,
+    Ints,
+    Mask,
+    Nest,
+    among,
+    end_to_end,
+    extents,
+    latest_end_before,
+)
 from truelap.model.kinds import HOST_EVENTS, ROLES, WORK, Kind
 from truelap.model.recording import Recording, codes
 
@@ -50,6 +59,10 @@ class Timeline:
         if rows is None:
             return self.spans[name]
         return self.spans[name].gather(pl.Series(rows).scatter(np.flatnonzero(rows < 0), None))
+
+    def outermost(self, rows: Ints) -> Ints:
+        """Those of some spans that no other of them holds."""
+        return np.compress(self.end[rows] > latest_end_before(self.end[rows]), rows)
 
     def has_role(self, role: str) -> Mask:
         """For each track, whether it has a role."""

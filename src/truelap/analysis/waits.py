@@ -9,7 +9,7 @@ import polars as pl
 from truelap.analysis.books import Books
 from truelap.analysis.operators import row_names
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, sum_by
+from truelap.model.intervals import NONE, Ints, Nest, sum_by
 from truelap.model.kinds import Kind
 
 _SITE = ("rank", "path", "call", "source")
@@ -67,6 +67,16 @@ def wait_table(books: Books) -> pl.DataFrame:
 def waiter(wait: Mapping[str, Any]) -> str:
     """The name by which a program's author knows a wait: its outermost operator."""
     return str(wait["stack"][0] if wait["stack"] else wait["call"])
+
+
+def outermost_names(timeline: Timeline, calls: Ints) -> tuple[pl.Series, Ints]:
+    """The name and length of the outermost operator around each call, or else of the call."""
+    rows = timeline.rows(Kind.OPERATOR)
+    outer = Nest(timeline.start, timeline.end, timeline.outermost(rows)).at(timeline.start[calls])
+    outer = np.where(outer == NONE, calls, outer)
+    return timeline.column("name", outer).cast(pl.String), timeline.end[outer] - timeline.start[
+        outer
+    ]
 
 
 class _Stacks:

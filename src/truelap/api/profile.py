@@ -57,6 +57,10 @@ class Profile(Result):
         """Each step's time in input, forward, backward, optimiser and waiting."""
         return self._tables.steps.clone()
 
+    def ranks(self) -> "pl.DataFrame":
+        """Each rank's compute, communication, overlap and idle time, where there are several."""
+        return self._tables.ranks.clone()
+
     def events(self) -> "pl.DataFrame":
         """ONNX Runtime's own events, flat, with their arguments as columns."""
         from truelap.analysis.nodes import event_table
@@ -86,7 +90,7 @@ class Profile(Result):
             "summary": tables.headline,
             "wall_ns": tables.wall_ns,
             "notes": [asdict(note) for note in (*tables.notes, *view_hints(tables, chosen))],
-            "metadata": tables.recording.metadata,
+            "metadata": tables.outline.metadata,
             "device_work": tables.device_work,
             "devices": tables.devices.to_dicts(),
             "threads": [it | {"pid": _id(it["pid"]), "tid": _id(it["tid"])} for it in threads],
@@ -95,8 +99,9 @@ class Profile(Result):
             "laps": tables.laps.to_dicts(),
             "fallbacks": tables.fallbacks.to_dicts(),
             "steps": tables.steps.to_dicts(),
+            "ranks": tables.ranks.to_dicts(),
             "findings": tables.findings.to_dicts(),
-            **onnx_data(tables.recording, tables.view("node")),
+            **onnx_data(tables.outline, tables.view("node")),
         }
         if chosen.by == "line" and not tables.fallback_lines.is_empty():
             data["fallback_lines"] = tables.fallback_lines.to_dicts()
@@ -113,9 +118,12 @@ class Profile(Result):
         return self._analysed
 
     def _fill(self, recording: "Recording", inputs: Iterable[Path] = ()) -> "Profile":
-        from truelap.analysis.tables import Tables
+        from truelap.analysis.merged import tables_of
 
-        self._analysed, self._inputs = Tables(recording), tuple(inputs)
+        return self._take(tables_of(recording), inputs)
+
+    def _take(self, tables: "Tables", inputs: Iterable[Path]) -> "Profile":
+        self._analysed, self._inputs = tables, tuple(inputs)
         return self
 
     def _document(self, **view: Any) -> Document:

@@ -1,6 +1,7 @@
 """`truelap report`."""
 
 import re
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 import truelap
 from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top
 from truelap.errors import TruelapError
+from truelap.integrations.dask import cluster
 from truelap.model.view import View
 from truelap.readers.paths import expand
 
@@ -27,6 +29,13 @@ def report(
         str | None,
         typer.Option("--range", metavar="FROM:TO", help="Seconds to export to a .trace.json."),
     ] = None,
+    communication: Annotated[
+        str | None,
+        typer.Option("--communication", metavar="REGEX", help="Names of communication kernels."),
+    ] = None,
+    dask: Annotated[
+        str | None, typer.Option("--dask", metavar="ADDRESS", help="Read on this Dask cluster.")
+    ] = None,
 ) -> None:
     """Show where the time went in a trace or a saved profile, or reopen a saved sweep."""
     from truelap.api.comparison import reopen
@@ -40,7 +49,9 @@ def report(
         destination.deliver(comparison)
         return
     destination.check(truelap.Profile, files)
-    destination.deliver(truelap.load(files), **vars(view))
+    with cluster(dask) if dask else nullcontext() as executor:
+        profile = truelap.load(files, executor=executor, communication=communication)
+        destination.deliver(profile, **vars(view))
 
 
 def _seconds(text: str | None) -> tuple[float, float] | None:

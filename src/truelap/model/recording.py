@@ -1,6 +1,6 @@
 """The one record that every source fills and every view reads."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -109,6 +109,26 @@ def overlaid(recordings: Sequence[Recording]) -> Recording:
     )
     tracks = joined.tracks[kept].with_columns(part=pl.lit(0, pl.Int32))
     return replace(joined, spans=in_order(spans), tracks=tracks)
+
+
+def by_rank(recording: Recording) -> Iterator[tuple[int | None, Recording]]:
+    """Each rank's spans and tracks. All else goes with the first, so nothing is repeated."""
+    ranks, rest = recording.tracks["rank"], recording
+    if ranks.n_unique() <= 1:
+        yield next(iter(ranks), None), recording
+        return
+    bounds = np.searchsorted(codes(recording.spans["track"]), np.arange(len(ranks) + 1))
+    for rank in ranks.unique().sort():
+        kept = ranks.eq_missing(rank).arg_true().to_list()
+        spans = [
+            recording.spans[bounds[old] : bounds[old + 1]].with_columns(track=pl.lit(new, pl.Int32))
+            for new, old in enumerate(kept)
+        ]
+        yield (
+            rank,
+            replace(rest, spans=pl.concat(spans, rechunk=True), tracks=recording.tracks[kept]),
+        )
+        rest = Recording()
 
 
 def codes(column: pl.Series) -> Ints:

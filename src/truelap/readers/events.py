@@ -33,6 +33,10 @@ class Events:
     def __getitem__(self, column: str) -> Ints:
         return self.columns[column]
 
+    def has(self, column: str) -> bool:
+        """Whether any event has an argument that is a text, or a number of zero or more."""
+        return bool(self[column].max(initial=NONE) >= 0)
+
     def take(self, rows: Ints) -> "Events":
         """Some of the events."""
         return replace(self, columns={key: column[rows] for key, column in self.columns.items()})

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from truelap.model.notes import Note
+from truelap.model.units import duration
 
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -52,6 +53,11 @@ def notes_block(notes: Iterable[Note]) -> list[Block]:
     """The notes, as every report ends with them, or nothing if there are none."""
     messages = [note.message for note in notes]
     return [Bullets("Notes", messages)] if messages else []
+
+
+def time_cell(ns: float | None) -> str:
+    """A time for a table, in which a dash is easier to pass over than a zero."""
+    return duration(ns) if ns else "-"
 
 
 def visible(text: str) -> str:

@@ -6,9 +6,8 @@ from truelap.analysis.steps import PHASES
 from truelap.analysis.tables import Tables
 from truelap.model.names import short_path
 from truelap.model.notes import counted
-from truelap.model.units import duration
 from truelap.model.view import View
-from truelap.render.document import Bullets, Document, Row, Table
+from truelap.render.document import Bullets, Document, Row, Table, time_cell
 
 _TOP_FINDINGS = 5
 _TOP_STEPS = 6
@@ -47,7 +46,7 @@ def step_blocks(tables: Tables, view: View) -> Document:
             how="vertical_relaxed",
         )
     rows = [
-        Row(step["name"], [duration(step[key]) if step[key] else "-" for key in columns])
+        Row(step["name"], [time_cell(step[key]) for key in columns])
         for step in steps.iter_rows(named=True)
     ]
     return [Table("Steps", ["step", *columns.values()], rows)]

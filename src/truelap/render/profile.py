@@ -12,7 +12,8 @@ from truelap.model.names import short_name, short_path
 from truelap.model.notes import counted
 from truelap.model.units import duration, share
 from truelap.model.view import View
-from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block
+from truelap.render.devices import device_blocks, rank_blocks
+from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block, time_cell
 from truelap.render.fallbacks import fallback_blocks
 from truelap.render.findings import finding_blocks, step_blocks
 from truelap.render.laps import lap_blocks
@@ -29,7 +30,6 @@ _TITLES = {
     "module": ("Modules", "module"),
     "kernel": ("Device work", "name"),
 }
-_WORK_NOUNS = {"kernel": ["kernel"], "memcpy": ["copy", "copies"], "memset": ["memset"]}
 
 
 def profile_document(tables: Tables, view: View) -> Document:
@@ -44,7 +44,8 @@ def profile_document(tables: Tables, view: View) -> Document:
         *step_blocks(tables, view),
         *lap_blocks(tables, view),
         *fallback_blocks(tables, view),
-        *_devices(tables),
+        *rank_blocks(tables, view),
+        *device_blocks(tables, view),
         *notes_block([*tables.notes, *hints(tables, view)]),
     ]
 
@@ -69,7 +70,7 @@ def _main_table(tables: Tables, view: View, rows: pl.DataFrame) -> Iterator[Bloc
         if column == "share":
             counts = row["name"] != WAITING_FOR_BACKWARD
             return share(row[f"{columns[0]}_ns"], total) if counts else ""
-        return f"{row['calls']:,}" if column == "calls" else _time(row[f"{column}_ns"])
+        return f"{row['calls']:,}" if column == "calls" else time_cell(row[f"{column}_ns"])
 
     name = short_path if view.by == "line" else str
     rest = rows.slice(shown.height)
@@ -123,32 +124,10 @@ def _wait(wait: Mapping[str, Any], *, several_ranks: bool) -> Row:
     if others := wait["on"][_TOP_CAUSES:]:
         ns = sum(cause["ns"] for cause in others)
         details.append(f"for {counted(len(others), 'other')}: {duration(ns)}")
-    times = (_time(wait[key]) for key in ("blocked_ns", "waited_ns", "unexplained_ns"))
+    times = (time_cell(wait[key]) for key in ("blocked_ns", "waited_ns", "unexplained_ns"))
     name = f"{stack[0]} (rank {wait['rank']})" if several_ranks else stack[0]
     return Row(name, [f"{wait['count']:,}", *times], details)
 
 
-def _devices(tables: Tables) -> Iterator[Block]:
-    devices = tables.devices
-    if devices.is_empty():
-        return
-    rows = []
-    for rank, number, busy, idle, name in devices.iter_rows():
-        where = f"rank {rank}, " * (devices["rank"].n_unique() > 1)
-        label = f"{where}device {number}" + (f" ({name})" if name else "")
-        rows.append(Row(label, [_time(busy), share(busy, busy + idle), _time(idle)]))
-    work = (
-        f"{counted(total['count'], *_WORK_NOUNS.get(kind, [f'{kind} event']))} "
-        f"in {duration(total['ns'])}"
-        for kind, total in tables.device_work.items()
-        if total["count"]
-    )
-    yield Table("Devices", ["device", "busy", "share", "idle"], rows, f"{'; '.join(work)}.")
-
-
 def _sum(rows: pl.DataFrame, column: str) -> str:
     return duration(int(rows[column].sum()))
-
-
-def _time(ns: int) -> str:
-    return duration(ns) if ns else "-"

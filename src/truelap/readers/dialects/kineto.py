@@ -22,7 +22,12 @@ WANTED = Wanted(
         "node": ["Sequence number"],
         "forward_thread": ["Fwd thread id"],
     },
-    texts={"shapes": ["Input Dims", "Input dims"], "stack": ["Call stack"], "line": ["line"]},
+    texts={
+        "shapes": ["Input Dims", "Input dims"],
+        "stack": ["Call stack"],
+        "line": ["line"],
+        "group": ["Process Group Ranks"],
+    },
 )
 
 _SIGNATURE = re.compile(
@@ -70,6 +75,7 @@ def translate(events: Events) -> Recording:
         device=np.where(events["device"] == ABSENT, pid, events["device"]),
         detail=interned([*events.texts, *categories], detail),
         **_places(events, kind),
+        **({"group": interned(events.texts, events["group"])} if events.has("group") else {}),
     )
     return assemble(events, spans, _device_names(events.header))
 
@@ -93,12 +99,12 @@ def _kind(category: str, name: str) -> int:
 def _places(events: Events, kind: Ints) -> dict[str, Ints | pl.Series]:
     """The columns that tie spans to the user's lines, where the trace has what they need."""
     columns: dict[str, Ints | pl.Series] = {}
-    if (events["node"] >= 0).any():
+    if events.has("node"):
         columns["node"] = np.where(events["node"] >= 0, events["node"], ABSENT)
         columns["backward"] = pl.Series(events["forward_thread"] > 0)
-    if (events["line"] != NONE).any():
+    if events.has("line"):
         columns["source"] = interned(events.texts, events["line"])
-    elif (events["stack"] != NONE).any():
+    elif events.has("stack"):
         columns["source"] = interned([users_line(text) for text in events.texts], events["stack"])
     elif (kind == Kind.FRAME).any():
         lines = [users_line(name) for _, _, name in events.labels]
