@@ -72,7 +72,7 @@ def test_compute_communication_overlap_and_idle_with_a_pattern(tmp_path):
 def test_dlrms_wait_is_traced_to_rank_7(shared):
     [found] = stragglers(truelap.load(shared / "traces/param/dlrm_8rank"))
     assert found["rank"] == 7
-    assert "On rank 1, aten::index seems to take 6.7" in found["message"]
+    assert "On rank 1, aten::index seems to take 6.67 ms" in found["message"]
     assert "rank 7 enters 7.6" in found["message"]
 
 

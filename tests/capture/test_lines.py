@@ -34,7 +34,7 @@ def test_every_operator_has_its_own_line_however_quick():
             x.sin()
             x.cos()
     sin, cos = here(-2), here(-1)
-    ops = by_name(profile.ops())
+    ops = by_name(profile.to_dict()["op_sources"])
     assert (ops["aten::sin"]["source"], ops["aten::cos"]["source"]) == (sin, cos)
     assert by_name(profile.ops(by="line"))[sin]["text"] == "x.sin()"
     assert sys.gettrace() is None

@@ -5,7 +5,7 @@ import polars as pl
 
 from truelap.analysis.activity import Times, named, on_main, times_of
 from truelap.analysis.books import Books
-from truelap.analysis.operators import row_names
+from truelap.analysis.operators import ranked, row_names
 from truelap.analysis.waits import outermost_names
 from truelap.model.intervals import NONE, Ints
 from truelap.model.kinds import MARKS, TIMED_WORK, Kind
@@ -100,4 +100,6 @@ def doing(books: Books, windows: Times) -> list[tuple[str, int]]:
     names = timeline.column("name", scope).fill_null(row_names(timeline, owner))
     table = pl.DataFrame({"name": names, "ns": windows.within(recorded, recorded + length)})
     totals = table.group_by(pl.col("name").cast(pl.String)).agg(pl.sum("ns"))
-    return totals.filter(pl.col("ns") > 0).sort("ns", "name", descending=[True, False]).rows()
+    unseen = (windows - Times.of(recorded, recorded + length)).ns
+    totals.extend(pl.DataFrame([("[not recorded]", unseen)], totals.schema, orient="row"))
+    return ranked(totals.filter(pl.col("ns") > 0), "ns").rows()

@@ -12,6 +12,9 @@ from truelap.analysis.timeline import Timeline
 from truelap.model.intervals import NONE, Ints, Nest, sum_by
 from truelap.model.kinds import Kind
 
+Stack = tuple[str, ...]
+
+_DEEPEST = 64
 _SITE = ("rank", "path", "call", "source")
 _ON = pl.List(pl.Struct({"op": pl.String, "ns": pl.Int64}))
 
@@ -58,7 +61,7 @@ def wait_table(books: Books) -> pl.DataFrame:
     )
     return sites.select(
         "rank",
-        pl.Series("stack", [stacks.names(path) for path in sites["path"]], pl.List(pl.String)),
+        pl.Series("stack", [list(stacks[path]) for path in sites["path"]], pl.List(pl.String)),
         *("call", "source", "count", "blocked_ns", "waited_ns", "unexplained_ns"),
         pl.col("on").fill_null(pl.lit([], _ON)),
     )
@@ -79,37 +82,24 @@ def outermost_names(timeline: Timeline, calls: Ints) -> tuple[pl.Series, Ints]:
     ]
 
 
-class _Stacks:
-    """Operator stacks, numbered. Each is kept as the stack below it and one more name."""
+def _stacks(timeline: Timeline, calls: Ints) -> tuple[Ints, list[Stack]]:
+    """The distinct stacks, and each call's place among them. One that is no operator has none."""
+    operators, marks = timeline.rows(Kind.OPERATOR), np.unique(calls)
+    first = np.searchsorted(marks, operators)
+    # In the spans' order, an operator holds a call only if it reaches the next one.
+    reaches = (
+        np.append(timeline.start[marks], np.iinfo(np.int64).max)[first] <= timeline.end[operators]
+    )
+    rows = operators[reaches]
+    parents = Nest(timeline.start, timeline.end, rows).parents()
 
-    def __init__(self) -> None:
-        self._numbers: dict[tuple[int, str], int] = {}
-        self._links: list[tuple[int, str]] = []
-
-    def on_top_of(self, below: int, name: str) -> int:
-        if (below, name) not in self._numbers:
-            self._numbers[below, name] = len(self._links)
-            self._links.append((below, name))
-        return self._numbers[below, name]
-
-    def names(self, stack: int) -> list[str]:
-        names = []
-        while stack != NONE:
-            stack, name = self._links[stack]
-            names.append(name)
-        return names[::-1]
-
-
-def _stacks(timeline: Timeline, calls: Ints) -> tuple[Ints, _Stacks]:
-    """Number the stack of each call. One that is no operator has none."""
-    parents: dict[int, int] = {}
-    level = np.unique(calls[timeline.kind[calls] == Kind.OPERATOR])
-    while len(level):
-        above = timeline.operators.parents(level)
-        parents.update(zip(level.tolist(), above.tolist(), strict=True))
-        level = np.array(sorted({it for it in above.tolist() if it not in parents} - {NONE}), int)
-    rows = sorted(parents)
-    stacks, number = _Stacks(), {NONE: NONE}
-    for row, name in zip(rows, timeline.spans["name"].gather(rows), strict=True):
-        number[row] = stacks.on_top_of(number[parents[row]], name)
-    return np.array([number.get(call, NONE) for call in calls.tolist()], np.int64), stacks
+    stacks: dict[int, Stack] = {NONE: ()}
+    names = timeline.column("name", rows)
+    for row, parent, name in zip(rows.tolist(), parents.tolist(), names, strict=True):
+        below = stacks[parent]
+        stacks[row] = (
+            (*below, name) if len(below) < _DEEPEST else (*below[: _DEEPEST - 2], "…", name)
+        )
+    places: dict[Stack, int] = {}
+    path = [places.setdefault(stacks.get(call, ()), len(places)) for call in calls.tolist()]
+    return np.array(path, np.int64), list(places)

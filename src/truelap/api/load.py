@@ -13,11 +13,10 @@ from truelap.api.profile import Profile
 from truelap.errors import TruelapError
 from truelap.readers.many import Files, read_one, size_of
 from truelap.readers.paths import PathLike, expand
-from truelap.readers.source import Progress
+from truelap.readers.source import PACKS_BY, Progress
 from truelap.render.progress import progress_bar
 
 _FITS_AT_ONCE = 64 << 20
-_PACKS_BY = 16
 
 
 def load(
@@ -50,7 +49,7 @@ def _analyse(
 ) -> Tables:
     if len(files) == 1:
         return tables_of(read_one(files[0], progress).with_rank(0), communication)
-    unpacked = sum(size_of(it) * (1 if it.suffix == ".json" else _PACKS_BY) for it in files)
+    unpacked = sum(size_of(it) * (1 if it.suffix == ".json" else PACKS_BY) for it in files)
     many = Files(files, executor, progress)
     if executor is None and unpacked <= _FITS_AT_ONCE:
         return tables_of(many.whole(), communication)

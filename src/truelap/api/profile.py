@@ -35,6 +35,7 @@ class Profile(Result):
     ) -> "pl.DataFrame":
         """Operators by true time, or the same time by any other choice of `--by`."""
         rows = self._tables.rows(View(by, sort, top))
+        rows = rows.drop("source") if by == "op" else rows
         return rows.head(top) if top else rows.clone()
 
     def waits(self) -> "pl.DataFrame":
@@ -94,7 +95,8 @@ class Profile(Result):
             "device_work": tables.device_work,
             "devices": tables.devices.to_dicts(),
             "threads": [it | {"pid": _id(it["pid"]), "tid": _id(it["tid"])} for it in threads],
-            "ops": tables.view().to_dicts(),
+            "ops": self.ops().to_dicts(),
+            "op_sources": tables.view().select("name", "source").drop_nulls().to_dicts(),
             "waits": tables.waits.to_dicts(),
             "laps": tables.laps.to_dicts(),
             "fallbacks": tables.fallbacks.to_dicts(),
@@ -105,7 +107,7 @@ class Profile(Result):
         }
         if chosen.by == "line" and not tables.fallback_lines.is_empty():
             data["fallback_lines"] = tables.fallback_lines.to_dicts()
-        data[f"{chosen.by}s"] = tables.rows(chosen).to_dicts()
+        data[f"{chosen.by}s"] = self.ops(chosen.by, chosen.sort).to_dicts()
         return data
 
     def __repr__(self) -> str:

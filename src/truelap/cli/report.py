@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 import truelap
+from truelap.cli.cluster import cluster
 from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top
 from truelap.errors import TruelapError
-from truelap.integrations.dask import cluster
 from truelap.model.view import View
 from truelap.readers.paths import expand
 

@@ -39,7 +39,7 @@ class Nest:
         return self._last_to_reach(np.searchsorted(self._start, start, side="right"), end)
 
     def parents(self, rows: Ints | None = None) -> Ints:
-        """The innermost other interval that holds each of ours, or each of some sorted rows."""
+        """The innermost other interval that holds each of ours, or each of some of them."""
         if rows is None:
             return self._last_to_reach(np.arange(len(self._end)), self._end)
         places = np.searchsorted(self._answers[:-1], rows.astype(np.int32))

@@ -31,6 +31,7 @@ from truelap.model.recording import (
 )
 from truelap.readers.batch import ABSENT, whole_number
 from truelap.readers.events import Events
+from truelap.readers.limits import DEPTH
 
 DROP = -1
 """In place of a kind: the event is the profiler's bookkeeping, not a span."""
@@ -76,6 +77,7 @@ def assemble(
         pl.col("start_ns", "end_ns") + (origin if 0 < origin < 2**62 else 0), track=track
     )
     spans = in_order(spans.select(*SPANS, pl.exclude(*SPANS)).cast(SPANS))
+    _check_depth(spans)
     return Recording(
         spans=spans,
         tracks=with_roles(tracks, spans),
@@ -121,6 +123,15 @@ def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
         .otherwise(pl.lit("helper"))
     )
     return facts.with_columns(role=role).select(*TRACKS).cast(TRACKS)
+
+
+def _check_depth(spans: pl.DataFrame) -> None:
+    """A span's depth is how many on its track have started and not yet ended."""
+    counts = np.bincount(codes(spans["track"]))
+    for track in np.flatnonzero(counts > DEPTH.value):
+        crowded = spans.slice(int(counts[:track].sum()), int(counts[track]))
+        start, end = crowded["start_ns"].to_numpy(), np.sort(crowded["end_ns"].to_numpy())
+        DEPTH.check(int((np.arange(1, len(end) + 1) - np.searchsorted(end, start, "right")).max()))
 
 
 def _tracks(

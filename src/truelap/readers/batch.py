@@ -38,6 +38,9 @@ class Wanted:
     numbers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
+    def __hash__(self) -> int:
+        return hash((*self.numbers, *self.texts))
+
 
 @dataclass
 class Batch:
@@ -83,6 +86,14 @@ class BatchDecoder:
         ]
         event: Any = msgspec.defstruct("Event", fields, gc=False)
         return msgspec.json.Decoder(list[event], strict=False)
+
+    def accepts(self, text: bytes) -> bool:
+        """Whether `decode` would take the text, which must not end in a comma."""
+        try:
+            self._quick.decode(b"[%b]" % text)
+        except NOT_JSON:
+            return False
+        return True
 
     def decode(self, text: bytes) -> Batch:
         """Raises one of `NOT_JSON` unless the text is whole, valid events."""

@@ -11,6 +11,7 @@ import numpy as np
 from truelap.model.intervals import NONE, Ints, Mask, Nest, end_to_end, extents, latest_end_before
 from truelap.model.notes import Note, counted
 from truelap.readers.batch import ABSENT, Batch, Label, Thread, Wanted
+from truelap.readers.limits import EVENTS
 
 _ALWAYS = {"label": np.int32, "thread": np.int32, "start": np.int64, "end": np.int64}
 
@@ -93,6 +94,7 @@ def gather(batches: Iterable[Batch], wanted: Wanted) -> Events:
     names: dict[Thread, str] = {}
     skipped: Counter[str] = Counter()
     pieces: list[dict[str, Ints]] = []
+    spans = 0
     for batch in batches:
         places = {"label": _places(labels, batch.labels), "thread": _places(threads, batch.threads)}
         places |= dict.fromkeys(wanted.texts, _places(texts, batch.texts))
@@ -101,6 +103,7 @@ def gather(batches: Iterable[Batch], wanted: Wanted) -> Events:
         )
         names |= batch.names
         skipped += batch.skipped
+        EVENTS.check(spans := spans + len(batch.columns["start"]))
 
     sizes = [len(piece["start"]) for piece in pieces]
     blanks: dict[str, Any] = {key: kind(0) for key, kind in _ALWAYS.items()}

@@ -8,6 +8,8 @@ import json
 import re
 from dataclasses import dataclass
 
+from truelap.readers.limits import DEPTH
+
 NEXT_EVENT = re.compile(
     rb"""\}\s*+,?\s*+
     (?=\{\s*+ (?:"[^"]{1,40}"\s*+:[^,{}\[\]]{1,80},\s*+){0,3}?
@@ -18,6 +20,7 @@ NEXT_EVENT = re.compile(
 
 _SPACE = re.compile(rb"\s*+")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_PLAIN = re.compile(rb"[ !#-\[\]-~]*+")
 _WORD = re.compile(rb'[^\s,:"{}\[\]]++')
 _VALID_WORD = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|null")
 _NOT_FINITE = re.compile(rb"[-+]?(?:nan(?:\(\w*\))?|inf(?:inity)?)", re.IGNORECASE)
@@ -26,6 +29,7 @@ _GOES_ON = {
     b"}": re.compile(rb'\s*+,\s*+"(?:[^"\\]++|\\.)*+"\s*+:|' + _CLOSES),
     b"]": re.compile(rb'\s*+,\s*+(?:["{\[\d-]|true|false|null|(?i:nan|inf))|' + _CLOSES),
 }
+_DEEPEST_KEPT = 256
 _CLOSER = {b"{": b"}", b"[": b"]"}
 
 
@@ -53,6 +57,7 @@ def mend(data: bytes, at: int) -> Mended:
     out: list[bytes] = []
     closers: list[bytes] = []
     faults: set[str] = set()
+    too_deep = 0
     while closers or not out:
         at = _end(_SPACE, data, at)
         char, previous = data[at : at + 1], out[-1] if out else b""
@@ -77,11 +82,18 @@ def mend(data: bytes, at: int) -> Mended:
             token = _valid_string(data[at + 1 : after - 1], faults)
         elif char in _CLOSER:
             closers.append(_CLOSER[char])
+            if len(closers) > _DEEPEST_KEPT:
+                DEPTH.check(len(closers))
         elif char != b":":
             after = _end(_WORD, data, at)
             token = _valid_word(data[at:after], faults)
         out.append(token)
         at = after
+        if len(closers) == _DEEPEST_KEPT and char in _CLOSER:
+            too_deep = len(out) - 1
+        elif len(closers) == _DEEPEST_KEPT - 1 and char in b"}]":
+            out[too_deep:] = [b"null"]
+            faults.add("arguments nested too deep to keep")
     # The spaces keep two words that lost their comma from reading as one.
     return Mended(b" ".join(out), at, frozenset(faults))
 
@@ -107,6 +119,8 @@ def _string_end(data: bytes, opening: int, closer: bytes) -> int:
 
 
 def _valid_string(body: bytes, faults: set[str]) -> bytes:
+    if _PLAIN.fullmatch(body):
+        return b'"%b"' % body
     try:
         text = body.decode()
     except UnicodeDecodeError:

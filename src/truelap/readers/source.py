@@ -14,14 +14,16 @@ Progress = Callable[[int], None]
 """Told how many more bytes of the file have been read."""
 
 CHUNK_BYTES = 1 << 19
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
+PACKS_BY = 16
+"""About how many times smaller a trace gets under gzip."""
 _GZIP_STEP = 1 << 16
 
 
 def unpacked(file: BinaryIO, notes: list[Note], progress: Progress) -> Iterator[bytes]:
     """The file's bytes, out of gzip if they are in it."""
-    magic = file.read(len(_GZIP))
-    size = _GZIP_STEP if magic == _GZIP else CHUNK_BYTES
+    magic = file.read(len(GZIP))
+    size = _GZIP_STEP if magic == GZIP else CHUNK_BYTES
 
     def chunks() -> Iterator[bytes]:
         chunk = magic + file.read(size)
@@ -30,7 +32,7 @@ def unpacked(file: BinaryIO, notes: list[Note], progress: Progress) -> Iterator[
             yield chunk
             chunk = file.read(size)
 
-    return _gunzipped(chunks(), notes) if magic == _GZIP else chunks()
+    return _gunzipped(chunks(), notes) if magic == GZIP else chunks()
 
 
 def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:

@@ -1,5 +1,6 @@
 """One trace file, of any dialect, to a recording."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,13 @@ from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.recording import Recording
 from truelap.readers.dialects import DIALECTS, jax
-from truelap.readers.source import Progress, as_utf8, peek, unpacked
+from truelap.readers.source import GZIP, PACKS_BY, Progress, as_utf8, peek, unpacked
 from truelap.readers.stream import read_json
+from truelap.readers.workers import is_worker
 from truelap.readers.xplane import looks_like_xplane, read_xplane
 
 _HEAD_BYTES = 1 << 20
+_WORTH_WORKERS = 48 << 20
 _OTHER_FORMATS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the trace; run `git lfs pull`",
     b"BZh": "is compressed with bzip2; unpack it first",
@@ -27,7 +30,9 @@ def read_trace(path: Path, progress: Progress = lambda _: None) -> Recording:
     notes: list[Note] = []
     try:
         with path.open("rb") as file:
-            recording = _read(unpacked(file, notes, progress))
+            worth_it = _WORTH_WORKERS // (PACKS_BY if file.peek(2).startswith(GZIP) else 1)
+            parallel = os.fstat(file.fileno()).st_size >= worth_it and not is_worker()
+            recording = _read(unpacked(file, notes, progress), parallel=parallel)
     except OSError as error:
         raise TruelapError(f"{path}: cannot be read: {error.strerror or error}") from error
     except TruelapError as error:
@@ -35,7 +40,7 @@ def read_trace(path: Path, progress: Progress = lambda _: None) -> Recording:
     return replace(recording, notes=(*notes, *recording.notes))
 
 
-def _read(chunks: Iterator[bytes]) -> Recording:
+def _read(chunks: Iterator[bytes], *, parallel: bool) -> Recording:
     head, chunks = peek(chunks, _HEAD_BYTES)
     if not head.strip():
         raise TruelapError("is empty; the profiler may have stopped before it wrote the trace")
@@ -48,4 +53,4 @@ def _read(chunks: Iterator[bytes]) -> Recording:
     if not head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"[")):
         raise TruelapError("is not a trace: expected JSON, gzip, .xplane.pb or .truelap")
     dialect = next(dialect for dialect in DIALECTS if dialect.recognises(head))
-    return dialect.translate(read_json(chunks, dialect.WANTED))
+    return dialect.translate(read_json(chunks, dialect.WANTED, parallel=parallel))

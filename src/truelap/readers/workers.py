@@ -26,8 +26,13 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_worker() -> bool:
+    """Whether this process is one of the workers, whose cores are all spoken for."""
+    return _BOOT in sys.orig_argv
+
+
 class Workers(Executor):
-    """Runs picklable functions in some processes, which start at once. One that dies is replaced."""
+    """Runs picklable functions in processes that start at once. One that dies is replaced."""
 
     def __init__(self, count: int) -> None:
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
@@ -70,6 +75,12 @@ class _Worker:
         )
         self._tasks = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
+        if sys.platform == "linux":
+            import fcntl
+
+            # A whole block then crosses in one write, and not in a dozen turns.
+            with suppress(OSError):
+                fcntl.fcntl(self._tasks, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def ask(self, task: object) -> tuple[bool, Any]:
         self._tasks.write(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
