@@ -21,6 +21,11 @@ _ON = pl.List(pl.Struct({"op": pl.String, "ns": pl.Int64}))
 
 def wait_table(books: Books) -> pl.DataFrame:
     """One row for each place from which the host blocked, by time waited."""
+    return wait_sites(books).drop("worst")
+
+
+def wait_sites(books: Books) -> pl.DataFrame:
+    """The same, with the span of each place's `worst` call."""
     timeline, blocking, charges = books.timeline, books.blocking, books.charges
     length = charges.end - charges.start
     path, stacks = _stacks(timeline, timeline.call_around(blocking.span))
@@ -31,6 +36,7 @@ def wait_table(books: Books) -> pl.DataFrame:
             "path": path,
             "call": spans["name"].cast(pl.String),
             "source": books.places.sources(blocking.span),
+            "span": blocking.span,
             "blocked_ns": blocking.blocked,
             "waited_ns": sum_by(charges.call, length, len(spans)),
             "unexplained_ns": blocking.blocked - blocking.explained,
@@ -54,7 +60,10 @@ def wait_table(books: Books) -> pl.DataFrame:
     sites = (
         calls.group_by("site")
         .agg(
-            pl.col(*_SITE).first(), pl.len().cast(pl.Int64).alias("count"), pl.col("^.*_ns$").sum()
+            pl.col(*_SITE).first(),
+            pl.len().cast(pl.Int64).alias("count"),
+            pl.col("^.*_ns$").sum(),
+            worst=pl.col("span").sort_by("waited_ns", "blocked_ns", maintain_order=True).last(),
         )
         .join(causes, on="site", how="left")
         .sort("waited_ns", "blocked_ns", "site", descending=[True, True, False])
@@ -64,6 +73,7 @@ def wait_table(books: Books) -> pl.DataFrame:
         pl.Series("stack", [list(stacks[path]) for path in sites["path"]], pl.List(pl.String)),
         *("call", "source", "count", "blocked_ns", "waited_ns", "unexplained_ns"),
         pl.col("on").fill_null(pl.lit([], _ON)),
+        "worst",
     )
 
 
