@@ -88,27 +88,29 @@ class BatchDecoder:
         return msgspec.json.Decoder(list[event], strict=False)
 
     def accepts(self, text: bytes) -> bool:
-        """Whether `decode` would take the text, which must not end in a comma."""
+        """Whether `decode` would take the text."""
         try:
-            self._quick.decode(b"[%b]" % text)
+            self._quick.decode(_as_array(text))
         except NOT_JSON:
             return False
         return True
 
     def decode(self, text: bytes) -> Batch:
         """Raises one of `NOT_JSON` unless the text is whole, valid events."""
-        array = b"".join((b"[", text.rstrip(b", \t\r\n"), b"]"))
+        array = _as_array(text)
         events = self._quick.decode(array)
         spans, skipped, names = _sort_out(events)
         start = _nanoseconds([span.ts for span in spans])
-        length = _nanoseconds([span.dur or 0 for span in spans])
+        length = _nanoseconds([span.dur if span.ph == "X" else 0 for span in spans])
         if start is None or length is None:
             spans, skipped, names = _sort_out(self._exact.decode(array))
-            timed = [span for span in spans if _is_time(span.ts) and _is_time(span.dur or 0)]
+            timed = [it for it in spans if _is_time(it.ts) and (it.ph != "X" or _is_time(it.dur))]
             skipped["untimed"] += len(spans) - len(timed)
             spans = timed
             start = np.array([round(span.ts * 1000) for span in spans], np.int64)
-            length = np.array([round((span.dur or 0) * 1000) for span in spans], np.int64)
+            length = np.array(
+                [round(it.dur * 1000) if it.ph == "X" else 0 for it in spans], np.int64
+            )
         labels, label = intern(map(attrgetter("ph", "cat", "name"), spans))
         threads, thread = intern(map(attrgetter("pid", "tid"), spans))
         texts, columns = self._arguments(spans)
@@ -155,6 +157,12 @@ def whole_number(value: object) -> int:
     except (TypeError, ValueError, OverflowError):
         return ABSENT
     return int((number - ABSENT) % 2**64 + ABSENT)
+
+
+def _as_array(text: bytes) -> bytes:
+    if not text.isascii():
+        text.decode()  # msgspec passes over bad bytes in a key, and so over the key.
+    return b"".join((b"[", text.rstrip(b", \t\r\n"), b"]"))
 
 
 def _sort_out(events: list[Any]) -> tuple[list[Any], Counter[str], dict[Thread, str]]:

@@ -31,9 +31,8 @@ def open_array(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
     """Split the stream just before its first event."""
     first, chunks = peek(chunks, 1 << 12)
     lines = _ONE_A_LINE.match(first)
-    head = bytearray()
+    head, searched = bytearray(), 0
     for chunk in chunks:
-        searched = max(len(head) - 256, 0)
         head += chunk
         if len(head) < len(first):
             continue
@@ -43,6 +42,7 @@ def open_array(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
                 rest = (re.sub(rb"\}(\r?)\n\{", rb"},\1{", it) for it in rest)
             return bytes(head[: found.end()]), rest
         EVENT_BYTES.check(len(head))
+        searched = max(len(head) - 256, 0)
     raise TruelapError('is not a trace: it has no "traceEvents" array')
 
 
