@@ -72,6 +72,7 @@ SYNCS = {
     "square.to_sparse()": "to_sparse",
     "torch.distributions.Exponential(x)": "bool",
     "copy.deepcopy(x).tolist()": "tolist",
+    "torch.ones(4, out=x).tolist()": "tolist",
     "x.new_zeros(2).tolist()": "tolist",
     "torch.ones(1, device=x.device).item()": "item",
     "(x * host[0]).tolist()": "tolist",

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import os
 import threading
 from collections import deque
 
@@ -125,11 +126,19 @@ def test_a_gradient_is_where_its_tensor_is():
     assert counts(found) == [("item", 1)]
 
 
-def test_backward_is_watched():
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda loss, x: loss.backward(),
+        lambda loss, x: torch.autograd.backward(loss),
+        lambda loss, x: torch.autograd.grad(loss, x),
+    ],
+)
+def test_backward_is_watched(backward):
     with truelap.find_syncs() as found:
         x = torch.ones(2, device="cuda", requires_grad=True)
         x.register_hook(lambda grad: print(grad.tolist()))
-        x[x > 0].sum().backward()
+        backward(x[x > 0].sum(), x)
     assert counts(found) == [("index", 1), ("backward", 1), ("tolist", 1)]
 
 
@@ -147,6 +156,14 @@ def test_a_thread_is_followed():
         thread.start()
         thread.join()
     assert counts(found) == [("item", 1)]
+
+
+def test_lazy_modules_function_transforms_and_control_flow_stay_on_the_gpu():
+    with truelap.find_syncs() as found:
+        x = nn.LazyLinear(2).cuda()(torch.ones(3, 2, device="cuda")).detach()
+        x = torch.vmap(lambda row: row + torch.ones(2, device=row.device))(x)
+        assert torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)).is_cuda
+    assert "unjudged" not in [note["kind"] for note in found.to_dict()["notes"]]
 
 
 def test_data_parallel_runs():
@@ -173,11 +190,23 @@ def test_searches_nest_and_a_tensor_stays_on_the_gpu_between_them():
         (lambda: torch.cuda.memory_snapshot(), "torch.cuda.memory_snapshot"),
         (lambda: torch.UntypedStorage(1).cuda(), "StorageBase.cuda"),
         (lambda: torch.distributed.init_process_group("nccl"), "init_process_group with NCCL"),
+        (lambda: torch.set_default_tensor_type(torch.cuda.FloatTensor), "with a CUDA type"),
     ],
 )
 def test_a_call_with_no_stand_in_is_refused_by_name(call, name):
     with pytest.raises(truelap.TruelapError, match=f"{name} needs a real"), truelap.find_syncs():
         call()
+
+
+@no_gpu
+def test_nothing_is_pretended_where_there_is_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    generator = torch.Generator
+    with truelap.find_syncs() as found:
+        assert (torch.cuda.is_available(), torch.Generator) == (False, generator)
+        torch.ones(1, requires_grad=True).sum().backward()
+    data = found.to_dict()
+    assert (data["predicted"], [note["kind"] for note in data["notes"]]) == (False, ["no-device"])
 
 
 def test_a_fault_in_a_rule_does_not_stop_the_program(monkeypatch):
@@ -193,6 +222,7 @@ def test_everything_is_put_back_even_after_an_exception():
         return (
             [{name: it for name, it in vars(owner).items() if callable(it)} for owner in owners],
             (torch.Generator, torch.autograd._engine_run_backward, torch.cuda.Event.synchronize),
+            dict(os.environ),
             (torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack()),
         )
 

@@ -51,3 +51,18 @@ def test_a_training_step(make_model, mask_checks):
     }
     (in_library,) = (row for row in rows if row["op"] == "bool")
     assert in_library["inside"][0].startswith("transformers/masking_utils.py:")
+
+
+def test_the_trainer_on_a_loaded_model(tmp_path):
+    llama().save_pretrained(tmp_path)
+    rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(50, (6, 6))]
+    with truelap.find_syncs() as found:
+        model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, device_map="cuda")
+        arguments = transformers.TrainingArguments(
+            tmp_path, per_device_train_batch_size=2, num_train_epochs=1, save_strategy="no"
+        )
+        transformers.Trainer(model, arguments, train_dataset=rows).train()
+    (uploads,) = (row for row in found.to_dict()["syncs"] if row["op"] == "to")
+    assert uploads["code"].startswith("transformers.Trainer(")
+    assert uploads["count"] >= 2 * 3
+    assert uploads["inside"][0].startswith("accelerate/")

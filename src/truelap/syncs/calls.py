@@ -102,7 +102,7 @@ def move_of(function: Any, call: Call, holds: Holds) -> Move | None:
         case name if function in FACTORIES:
             if name in _FROM_DATA:
                 source = call.argument(0, "obj" if name == "asarray" else "data")
-            if kwargs.get("device") is None:
+            if kwargs.get("device") is None and kwargs.get("out") is None:
                 to_gpu = _default_is_gpu(source, holds)
     return None if to_gpu is None else Move(to_gpu, source, not non_blocking)
 

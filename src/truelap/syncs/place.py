@@ -13,7 +13,7 @@ _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PACKAGES = re.compile(r".*/(site|dist)-packages/")
 # These only pass a call on.
 _PLUMBING = re.compile(
-    r"torch/(overrides|functional|serialization|_ops|_tensor|_jit_internal|_compile|_dynamo/|utils/_device)"
+    r"<|torch/(overrides|functional|serialization|_ops|_tensor|_jit_internal|_compile|_dynamo/|utils/_device)"
 )
 
 
@@ -43,7 +43,7 @@ def here() -> Place:
     library = None
     for frame in stack():
         file = frame.f_code.co_filename
-        if is_users(file) or file == "<string>":
+        if is_users(file):
             return Place(file, frame.f_lineno, _in_package(str(library)) if library else None)
         if library is None and not _PLUMBING.match(_in_package(file)):
             library = Place(file, frame.f_lineno)

@@ -36,6 +36,8 @@ def of_call(call: Call, holds: Holds) -> Cause | None:
         if holds(classes):
             return Cause.NUMBER
         return Cause.ONE_HOT if classes == -1 else None
+    if call.name in ("__getitem__", "__setitem__") and _has_list(call.args[1]):
+        return Cause.HOST_INDEX if holds(call.args[0]) else None
     return None
 
 
@@ -73,6 +75,14 @@ def _of_copy(operator: Call, call: Call, holds: Holds) -> Cause | None:
     move = Move(holds(target), source, blocking=not operator.argument(2, "non_blocking"))
     cause = _of_move(move, holds)
     return Cause.HOST_VALUE if cause is Cause.UPLOAD and call.name == "__setitem__" else cause
+
+
+def _has_list(index: Any) -> bool:
+    """On a GPU, a list of positions is uploaded before any operator sees it."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, torch.Tensor) and _is_mask(part) for part in parts):
+        return False  # The mask may be the graver cause, and the operator's rule will tell.
+    return any(isinstance(part, list) and part and isinstance(part[0], int) for part in parts)
 
 
 def _is_mask(index: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import torch
@@ -75,7 +75,13 @@ def _follow_threads_and_backward(patches: Patches, watcher: Watcher) -> None:
             run(thread)
 
     def in_backward(run: Around, /, *args: Any, **kwargs: Any) -> Any:
-        with watcher.calls:
+        is_on = watcher.calls in torch.overrides._get_current_function_mode_stack()
+        with (
+            nullcontext() if is_on else watcher.calls,
+            watcher.inside(Call("backward", args)),
+            # A GPU's own backward thread has none of the user's lines on its stack.
+            torch.autograd.set_multithreading_enabled(False),
+        ):
             return run(*args, **kwargs)
 
     patches.wrap(threading.Thread, "_bootstrap_inner", in_thread)

@@ -18,7 +18,6 @@ from truelap.syncs.place import here
 from truelap.syncs.tally import Tally
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_BACKWARD = ("backward", "grad")
 _LABELS = {"__getitem__": "index", "__setitem__": "index_put", "__array__": "numpy"}
 
 
@@ -57,7 +56,7 @@ class Watcher:
         """Count a sync for the current call, or under the name `otherwise` if there is none."""
         call = self._current.call or Call(otherwise)
         # On a GPU, backward reuses the copies that forward uploaded.
-        if call.settled or (cause in UPLOADS and call.name in _BACKWARD):
+        if call.settled or (cause in UPLOADS and call.name == "backward"):
             return
         call.settled = True
         label = _LABELS.get(call.name) or call.name.strip("_").replace("linalg_", "linalg.")

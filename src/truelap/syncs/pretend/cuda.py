@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 from truelap.capture.patches import Around, Patches
+from truelap.syncs.calls import type_name
 from truelap.syncs.place import stack
 from truelap.syncs.pretend import objects
 
@@ -77,7 +78,7 @@ def stand_in_for_cuda(patches: Patches, refuse: Refuse) -> None:
     for name in ("Event", "Stream"):
         _replace(patches, torch, name, _CLASSES[name])
     _stand_in_for_randomness(patches)
-    _refuse_nccl(patches, refuse)
+    _refuse_by_argument(patches, refuse)
 
 
 def _stand_in(patches: Patches, module: Any, name: str, refuse: Refuse) -> None:
@@ -105,12 +106,18 @@ def _stand_in_for_randomness(patches: Patches) -> None:
         patches.wrap(module, "initial_seed", lambda original: torch.initial_seed())
 
 
-def _refuse_nccl(patches: Patches, refuse: Refuse) -> None:
+def _refuse_by_argument(patches: Patches, refuse: Refuse) -> None:
     def join(original: Around, backend: Any = None, *args: Any, **kwargs: Any) -> Any:
         if "nccl" in str(backend).lower():
             refuse("torch.distributed.init_process_group with NCCL")
         return original(backend, *args, **kwargs)
 
+    def set_type(original: Around, t: Any) -> Any:
+        if ".cuda." in type_name(t):
+            refuse("torch.set_default_tensor_type with a CUDA type")
+        return original(t)
+
+    patches.wrap(torch, "set_default_tensor_type", set_type)
     if torch.distributed.is_available():
         patches.wrap(torch.distributed, "init_process_group", join)
 

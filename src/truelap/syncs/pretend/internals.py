@@ -1,5 +1,6 @@
-"""The parts of PyTorch that would see through a pretended GPU, or behave differently on one."""
+"""The parts of libraries that would see through a pretended GPU, or behave differently on one."""
 
+import os
 import sys
 from typing import Any
 
@@ -40,6 +41,14 @@ def keep_up_the_pretence(patches: Patches, gpu: PretendGpu) -> None:
     patches.wrap(torch.nn.parallel.comm, "scatter", scatter)
     patches.wrap(torch.nn.parallel._functions, "_get_stream", lambda *args: Stream())
     _compare_real_devices(patches)
+    # Transformers would download CUDA kernels for a model on a GPU, and they cannot run here.
+    if "USE_HUB_KERNELS" not in os.environ:
+        os.environ["USE_HUB_KERNELS"] = "NO"
+        patches.on_undo(_allow_hub_kernels)
+
+
+def _allow_hub_kernels() -> None:
+    os.environ.pop("USE_HUB_KERNELS", None)
 
 
 def _neither(*args: Any, **kwargs: Any) -> tuple[bool, bool]:
