@@ -1,5 +1,103 @@
 """`truelap onnx`."""
 
+import re
+from pathlib import Path
+from typing import Annotated, Any
 
-def onnx() -> None:
-    """Not built yet."""
+import typer
+
+import truelap
+from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, gate
+from truelap.errors import TruelapError
+from truelap.model.view import View
+
+
+def _option(flag: str, metavar: str, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help)
+
+
+def onnx(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")],
+    batch: Annotated[
+        str | None, _option("--batch", "N[,N...]", "Batch sizes; 10 by default.")
+    ] = None,
+    dim: Annotated[
+        list[str] | None, _option("--dim", "NAME=N", "The size of a dimension of the inputs.")
+    ] = None,
+    input: Annotated[
+        list[str] | None,
+        _option("--input", "NAME=FILE.npy", "An input's values, or FILE.npz for several."),
+    ] = None,
+    provider: Annotated[
+        list[str] | None,
+        _option("--provider", "NAME[:KEY=VALUE,...]", "A provider and its options; repeatable."),
+    ] = None,
+    runs: Annotated[
+        int | None, _option("--runs", "N", "Runs to time; about a second's worth by default.")
+    ] = None,
+    threads: Annotated[int | None, _option("--threads", "N", "Threads for each node.")] = None,
+    optimize: Annotated[
+        str | None, _option("--optimize", "LEVEL", "disable, basic, extended, layout or all.")
+    ] = None,
+    seed: Annotated[int, _option("--seed", "N", "For the inputs that are made up.")] = 0,
+    save_optimized: Annotated[
+        Path | None, _option("--save-optimized", "FILE", "Save the graph as it was optimised.")
+    ] = None,
+    fail_on_fallback: Annotated[
+        bool, typer.Option("--fail-on-fallback", help="Exit with 3 if a node fell back.")
+    ] = False,
+    allow: Annotated[
+        list[str] | None, _option("--allow", "NAME", "A fallback that does not fail the run.")
+    ] = None,
+    by: By = "op",
+    sort: Sort = None,
+    top: Top = None,
+    format: Format = "table",
+    output: Outputs = None,
+    open: Open = False,
+) -> None:
+    """Run an ONNX model on inputs made to fit it, and show which operators are slow."""
+    view, destination = View(by, sort, top), Destination(format, output, open=open)
+    destination.check(truelap.Profile, [model])
+    profile = truelap.profile_onnx(
+        model,
+        batch=None if batch is None else batch.split(","),  # type: ignore[arg-type]
+        dims=dict(_pair(text, "--dim", "NAME=N") for text in dim or ()),
+        inputs=_inputs(input or []),
+        provider=[_provider(text) for text in provider or ()],
+        runs=runs,
+        threads=threads,
+        optimize=optimize,
+        seed=seed,
+        save_optimized=save_optimized,
+    )
+    destination.deliver(profile, **vars(view))
+    if fail_on_fallback:
+        gate(lambda: profile.assert_no_fallback(allow or ()))
+
+
+def _pair(text: str, flag: str, form: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise TruelapError(f"{flag} {text}: give it as {form}")
+    return name, value
+
+
+def _inputs(texts: list[str]) -> dict[str, Any]:
+    from truelap.onnx.given import read_inputs
+
+    inputs: dict[str, Any] = {}
+    for text in texts:
+        if "=" not in text or Path(text).is_file():
+            inputs |= read_inputs(text)
+        else:
+            name, file = _pair(text, "--input", "NAME=FILE.npy")
+            inputs[name] = Path(file)
+    return inputs
+
+
+def _provider(text: str) -> tuple[str, dict[str, str]]:
+    """Read `cuda:device_id=1,use_tf32=0`. A comma that no `KEY=` follows is part of a value."""
+    name, _, options = text.partition(":")
+    pairs = re.split(r",(?=[\w.]+=)", options) if options else []
+    return name, dict(_pair(pair, f"--provider {name}:", "KEY=VALUE") for pair in pairs)

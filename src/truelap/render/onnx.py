@@ -1,10 +1,167 @@
-"""The part of a report about onnx."""
+"""The part of a report about an ONNX model: its latency, how it was run, and its nodes."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import polars as pl
 
 from truelap.analysis.tables import Tables
+from truelap.model.names import short_name
+from truelap.model.notes import counted
+from truelap.model.onnx import SESSIONS, shape_text, short_provider
+from truelap.model.units import duration, share
 from truelap.model.view import View
-from truelap.render.document import Document
+from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, time_cell
+
+_TOP = 30
+_TOP_BESIDE_TYPES = 5
+_TOP_SESSIONS = 10
+_NO_NODES = "This profile has no ONNX nodes. `truelap onnx MODEL` records them."
 
 
 def onnx_blocks(tables: Tables, view: View) -> Document:
-    """Nothing, where the profile has none."""
-    return []
+    """Nothing, where the profile has no ONNX session."""
+    recording = tables.recording
+    if SESSIONS not in recording.tables:
+        return [Paragraph(_NO_NODES)] * (view.by == "node")
+    about: list[Block]
+    if measured := recording.metadata.get("onnx"):
+        about = [_latency(measured), _setup(measured), _inputs(measured, view)]
+    else:
+        about = [_sessions(recording.tables[SESSIONS], view)]
+    nodes = list(_nodes(tables, view))
+    return [*nodes, *about] if view.by == "node" else [*about, *nodes]
+
+
+def _latency(measured: Mapping[str, Any]) -> Table:
+    rows = [
+        Row(
+            f"{row['batch']:,}" if row["batch"] else "fixed",
+            [
+                duration(row["median_ns"]),
+                duration(row["p95_ns"]),
+                _per_second(row["throughput"], "items" if row["batch"] else "runs"),
+                f"{row['runs']:,}",
+            ],
+        )
+        for row in measured["batches"]
+    ]
+    footer = (
+        f"Creating the session took {duration(measured['creation_ns'])}, and the first run "
+        f"{duration(measured['first_run_ns'])}. With profiling on, a run took "
+        f"{duration(measured['profiled_median_ns'])} ({measured['inflation']:.2f} times as long); "
+        f"operator and node times are the sums of {counted(measured['profiled_runs'], 'such run')}."
+    )
+    header = ["batch", "median", "p95", "throughput", "runs"]
+    return Table("Latency, with profiling off", header, rows, footer)
+
+
+def _setup(measured: Mapping[str, Any]) -> Bullets:
+    providers = ", then ".join(map(short_provider, measured["providers"]))
+    binding = "IO binding" if measured["io_binding"] else "no IO binding"
+    threads = counted(measured["threads"], "thread") if measured["threads"] else "default threads"
+    instructions = " ".join(measured["vector_instructions"]) or "none found"
+    return Bullets(
+        "Setup",
+        [
+            f"Provider: {providers}; {binding}; ONNX Runtime {measured['runtime']}",
+            f"CPU: {threads}; vector instructions {instructions}",
+            f"Optimisation level: {measured['optimize']}; fused or removed "
+            f"{measured['nodes_fused']:,} of the main graph's "
+            f"{counted(measured['nodes_before'], 'node')}, and {measured['nodes_after']:,} ran",
+        ],
+    )
+
+
+def _inputs(measured: Mapping[str, Any], view: View) -> Bullets:
+    """Inputs that are alike, as a decoder's dozens of past keys and values are, share a line."""
+    alike: dict[str, list[str]] = {}
+    for each in measured["inputs"]:
+        shape = each["dtype"] if each["shape"] is None else shape_text(each["dtype"], each["shape"])
+        alike.setdefault(f"{shape}, {each['values']}", []).append(each["name"])
+    items = []
+    for what, names in alike.items():
+        many = len(names) > 4 and view.top != 0
+        named = f"{names[0]} and {len(names) - 1} more" if many else ", ".join(names)
+        items.append(f"{named}: {what}")
+    if dims := measured["dims"]:
+        items.append("Dimensions: " + ", ".join(f"{name}={size}" for name, size in dims.items()))
+    return Bullets(f"Inputs (seed {measured['seed']})", items or ["The model takes none."])
+
+
+def _sessions(sessions: pl.DataFrame, view: View) -> Table:
+    shown = sessions if view.top == 0 else sessions.head(_TOP_SESSIONS)
+    rows = [
+        Row(
+            f"{row['model'] or 'model'} on {row['providers'] or 'an unknown provider'}",
+            [
+                *(time_cell(row[key]) for key in ("creation_ns", "first_run_ns", "median_ns")),
+                f"{row['runs']:,}",
+            ],
+        )
+        for row in shown.iter_rows(named=True)
+    ]
+    rest = sessions.height - shown.height
+    return Table(
+        "ONNX Runtime sessions, with profiling on",
+        ["session", "creation", "first run", "later median", "runs"],
+        rows,
+        f"{counted(rest, 'more session')} (--top 0 shows them)." if rest else "",
+    )
+
+
+def _nodes(tables: Tables, view: View) -> Iterator[Block]:
+    if view.by == "node":
+        nodes, order = tables.rows(view), view.sort or "true"
+        shown = nodes.head(_TOP if view.top is None else view.top or nodes.height)
+        hint = "--top 0 shows them"
+    else:
+        nodes, order = tables.view("node"), "true"
+        shown, hint = nodes.head(_TOP_BESIDE_TYPES), f"--by node shows the top {_TOP}"
+    if nodes.is_empty():
+        return
+    times = ["true", *["device"] * bool(nodes["device_ns"].sum())]
+    times += [order] * (order not in (*times, "name", "calls"))
+    several_models = nodes["model"].n_unique() > 1
+    rows = [
+        Row(
+            f"{node['model']}: {node['name']}" if several_models else node["name"],
+            [
+                *(time_cell(node[f"{column}_ns"]) for column in times),
+                share(node["true_ns"], tables.total_ns),
+                f"{node['calls']:,}",
+                short_provider(node["provider"] or "-"),
+                _size(node["output_bytes"]),
+            ],
+            [_signature(node)],
+        )
+        for node in shown.iter_rows(named=True)
+    ]
+    rest = nodes.slice(shown.height)
+    more = f"{counted(rest.height, 'more node')}, {duration(int(rest['true_ns'].sum()))} in all"
+    yield Table(
+        f"Nodes by {order}{'' if order in ('name', 'calls') else ' time'}",
+        ["node", *times, "share", "calls", "provider", "output"],
+        rows,
+        f"{more} ({hint})." if rest.height else "",
+    )
+
+
+def _signature(node: Mapping[str, Any]) -> str:
+    text = f"{node['op']}({short_name(node['inputs'] or '', 100)})"
+    if node["outputs"]:
+        text += f" -> {short_name(node['outputs'], 60)}"
+    return text + (f"; weights {_size(node['weight_bytes'])}" if node["weight_bytes"] else "")
+
+
+def _per_second(rate: float, noun: str) -> str:
+    return f"{rate:,.0f} {noun}/s" if rate >= 100 else f"{rate:.3g} {noun}/s"
+
+
+def _size(count: int | None) -> str:
+    if count is None:
+        return "-"
+    for unit, scale in (("B", 1), ("kB", 1e3), ("MB", 1e6)):
+        if count < 999.5 * scale:
+            return f"{count / scale:.3g} {unit}"
+    return f"{count / 1e9:,.2f} GB"

@@ -1,0 +1,139 @@
+"""The runtime's reasons for leaving a node on the CPU, or for not loading a provider.
+
+It gives them only to its global logger, whose level and callback cannot be read, and so could
+not be put back. Another process therefore starts the same session again, with its log on.
+"""
+
+import mmap
+import os
+import pickle
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from truelap.model.onnx import CPU, DEEMED_FASTER, short_provider
+
+Providers = dict[str, dict[str, str]]
+"""Each provider's name, in order, with its options."""
+
+_PICKS_KERNELS = {"CANN", "CUDA", "Dml", "ROCM", "WebGpu", "Xnnpack"}
+"""The others compile their part of the graph, which can take minutes, and give no reasons."""
+_PATIENCE_S = 60
+_PLACEMENT_IS_OVER = "Saving initialized tensors"
+_PREFIX = re.compile(r"^.*?\[(?P<level>[VIWEF]):onnxruntime:[^\]]*\]\s*")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m|\0")
+_REFUSED = re.compile(r"(?P<why>.*Op type: (?P<op>\S+)) node name: ?(?P<node>.*)")
+_PREFERRED = re.compile(r"Force fallback to CPU execution for node:? (?P<node>.*?) ?because ")
+_FORCED = re.compile(r"Force CPU execution for node: (?P<node>.+)")
+
+
+class Explainer:
+    """Asks once for each model and choice of providers."""
+
+    def __init__(self) -> None:
+        self._on_cpu: dict[tuple[int, str], dict[str, str]] = {}
+        self._unavailable: dict[str, str] = {}
+
+    def why_on_cpu(
+        self, model: str | bytes, providers: Providers, level: int, plugins: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Reasons as `Facts` holds them. There are none if the second session fails."""
+        quick = {
+            name: it for name, it in providers.items() if short_provider(name) in _PICKS_KERNELS
+        }
+        key = (hash(model), repr((quick, level)))
+        if quick and key not in self._on_cpu:
+            self._on_cpu[key] = reasons_in(text for _, text in _log(model, quick, level, plugins))
+        return self._on_cpu.get(key, {})
+
+    def why_unavailable(self, name: str, available: Sequence[str], error: str | None) -> str:
+        """`error` is what the runtime raised, where it did not simply go on without."""
+        if name not in available:
+            others = ", ".join(map(short_provider, available))
+            return f"this build of ONNX Runtime does not have it, only {others}"
+        if error:
+            return " ".join(error.split())
+        if name not in self._unavailable:
+            complaints = [text for level, text in _log(None, {name: {}}, 0, {}) if level in "WEF"]
+            self._unavailable[name] = next(iter(complaints), "ONNX Runtime went on without it")
+        return self._unavailable[name]
+
+
+def reasons_in(messages: Iterable[str]) -> dict[str, str]:
+    """Each reason is the runtime's own words, less the node's name, so that like ones add up."""
+    reasons = {}
+    for message in messages:
+        if found := _REFUSED.match(message):
+            reasons[f"op {found['op']}"] = found["why"]
+        elif found := _PREFERRED.search(message):
+            reasons[f"node {found['node']}"] = f"the CPU is {DEEMED_FASTER}"
+        elif found := _FORCED.search(message):
+            reasons[f"node {found['node']}"] = "the provider's options force it onto the CPU"
+    return reasons
+
+
+def named_providers(providers: Any, options: Any) -> Providers:
+    """Read the arguments of `InferenceSession`. What it would refuse is left for it to refuse."""
+    named: Providers = {}
+    with suppress(TypeError, ValueError, IndexError, KeyError):
+        for place, provider in enumerate(providers if isinstance(providers, list | tuple) else ()):
+            name, own = (provider, {}) if isinstance(provider, str) else provider
+            given = dict(options[place] if options else own)
+            named.setdefault(name, {str(key): str(value) for key, value in given.items()})
+    return named
+
+
+def plugin_libraries(runtime: ModuleType) -> dict[str, str]:
+    """The library of each provider that has been registered as a plugin."""
+    devices: list[Any] = getattr(runtime, "get_ep_devices", list)()
+    paths = {device.ep_name: device.ep_metadata.get("library_path") for device in devices}
+    return {name: path for name, path in paths.items() if path}
+
+
+def ran_on_cpu(profile: Path) -> bool:
+    """Whether any node in a profile did."""
+    with profile.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        return text.find(f'"{CPU}"'.encode()) >= 0
+
+
+def _log(
+    model: str | bytes | None, providers: Providers, level: int, plugins: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Each message and its level, up to the point at which weights would go to the device."""
+    if getattr(sys, "frozen", False) or not sys.executable:
+        return
+    question = (sys.path, model, providers, level, dict(plugins))
+    with (
+        suppress(OSError),
+        subprocess.Popen(
+            [sys.executable, "-P", str(Path(__file__).with_name("second_session.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "TRUELAP_DISABLE": "1"},
+        ) as child,
+    ):
+        assert child.stdin
+        assert child.stderr
+        deadline = threading.Timer(_PATIENCE_S, child.kill)
+        # A window can close as the interpreter exits, when no thread may start.
+        with suppress(RuntimeError):
+            deadline.start()
+        try:
+            with child.stdin:
+                pickle.dump(question, child.stdin)
+            for raw in child.stderr:
+                line = _COLOUR.sub("", raw.decode(errors="replace")).strip()
+                if _PLACEMENT_IS_OVER in line:
+                    break
+                if found := _PREFIX.match(line):
+                    yield found["level"], line[found.end() :]
+        finally:
+            deadline.cancel()
+            child.kill()

@@ -1,0 +1,142 @@
+"""What capture, the reader and `truelap onnx` agree on about ONNX Runtime's profiles."""
+
+import json
+import shutil
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from truelap.model.fallbacks import Calls, Outcome
+
+SYSTEM = "ONNX Runtime"
+CPU = "CPUExecutionProvider"
+
+EVENTS = "onnx_events"
+"""The table of the runtime's own events, with their arguments as columns."""
+SESSIONS = "onnx_sessions"
+"""The table with a row for each profiled session: its creation, first run and usual run."""
+FACTS_EVENT = "truelap.onnx_session"
+"""The event that carries `Facts` in a profile that truelap asked for."""
+
+EVENT_BUDGET = 200_000
+"""Events for one session. The runtime holds about 2 kB for each, and stops at a million."""
+
+REPEATS_A_BODY = (
+    *("Loop", "Scan", "SequenceMap"),
+    *("BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"),
+)
+HAS_A_BODY = ("If", *REPEATS_A_BODY)
+COPIES = ("MemcpyToHost", "MemcpyFromHost")
+"""The nodes that the runtime adds wherever data passes between two providers."""
+
+DEEMED_FASTER = "deemed faster"
+"""In the runtime's reason for a node that it keeps on the CPU on purpose."""
+
+_SUFFIX = "ExecutionProvider"
+_NO_ACCELERATOR = {"CPU", "Azure"}
+_SYNCHRONOUS = {"ACL", "ArmNN", "CoreML", "Dnnl", "Nnapi", "OpenVINO", "QNN", "VitisAI", "Xnnpack"}
+_FEWEST_TO_JUDGE = 5
+
+Tensor = tuple[str, list[int]]
+"""A type of element, and a shape."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """What truelap knows of a session and the runtime's profile does not say."""
+
+    model: str | None = None
+    providers: Sequence[str] = ()
+    """Those that loaded."""
+    unavailable: dict[str, str] = field(default_factory=dict)
+    """Those that did not, and why."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why the runtime left a node on the CPU, by `node NAME` or else `op TYPE`."""
+    source: str | None = None
+    since_ns: int | None = None
+    """In a live program: when the window opened. Everything from then on counts."""
+    left_out: Sequence[int] | None = None
+    """The runs that do not count, where whoever made them has judged that already."""
+    only_fallbacks: bool = False
+
+
+def profile_start(reported_ns: int, before_ns: int) -> int:
+    """When a profile began, on the wall clock. On some systems the runtime reports another."""
+    return reported_ns if before_ns <= reported_ns <= time.time_ns() else before_ns
+
+
+def write_profile(raw: Path, target: Path, start_ns: int, facts: Facts) -> None:
+    """Copy the runtime's profile, adding the facts and its place on the wall clock."""
+    event = {"name": FACTS_EVENT, "ph": "X", "ts": 0, "dur": 0, "args": {"facts": asdict(facts)}}
+    opening = f'{{"baseTimeNanoseconds": {start_ns}, "traceEvents": [{json.dumps(event)},'
+    with raw.open("rb") as events, target.open("wb") as file:
+        events.read(len("["))
+        file.write(opening.encode())
+        shutil.copyfileobj(events, file)
+        file.write(b"}")
+
+
+def unavailable(
+    provider: str, reason: str, source: str | None = None, *, calls: int = 1, ns: int = 0
+) -> dict[str, object]:
+    """The fallback report's row for a provider that failed to load."""
+    return Calls(
+        system=SYSTEM,
+        name=provider,
+        outcome=Outcome.UNAVAILABLE,
+        calls=calls,
+        ns=ns,
+        reason=reason,
+        source=source,
+        fast=short_provider(provider),
+        slow="CPU",
+    ).row()
+
+
+def short_provider(provider: str) -> str:
+    """`CUDA`, for `CUDAExecutionProvider`."""
+    return provider.removesuffix(_SUFFIX)
+
+
+def accelerators(providers: Iterable[str]) -> list[str]:
+    """Those of some providers that take work off the runtime's own CPU kernels."""
+    return [it for it in providers if short_provider(it) not in _NO_ACCELERATOR]
+
+
+def asynchronous(providers: Iterable[str]) -> list[str]:
+    """Those whose nodes return before the work is done, as any unknown one is taken to."""
+    return [it for it in accelerators(providers) if short_provider(it) not in _SYNCHRONOUS]
+
+
+def tensors(text: str | None) -> list[Tensor]:
+    """Read an event's `input_type_shape` or `output_type_shape`."""
+    try:
+        found = (pair for tensor in json.loads(text or "[]") for pair in tensor.items())
+        return [(dtype, [int(size) for size in shape]) for dtype, shape in found]
+    except (AttributeError, OverflowError, TypeError, ValueError):
+        return []
+
+
+def shape_text(dtype: str, shape: Iterable[object]) -> str:
+    """`float[64,128]`."""
+    return f"{dtype}[{','.join(map(str, shape))}]"
+
+
+def shapes_text(text: str | None) -> str:
+    """An event's shapes, as people read them."""
+    return ", ".join(shape_text(*tensor) for tensor in tensors(text))
+
+
+def stall_limit(durations: Sequence[int], slack: float) -> float:
+    """The time above which one of some like runs has stalled.
+
+    It must be over the median by `slack` times the median, far outside the others' scatter,
+    and long enough to move a share by a hundredth.
+    """
+    if len(durations) < _FEWEST_TO_JUDGE:
+        return float("inf")
+    median = statistics.median(durations)
+    scatter = statistics.median(abs(ns - median) for ns in durations)
+    return median + max(slack * median, 6 * scatter, len(durations) * median / 100)

@@ -1,0 +1,1 @@
+"""Drive an ONNX model: make inputs that run, time it, and profile it."""

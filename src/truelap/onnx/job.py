@@ -1,0 +1,99 @@
+"""What to measure, checked before any work starts, and what comes back."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from truelap.errors import TruelapError
+from truelap.model.notes import Note
+
+DEFAULT_BATCH = 10
+LEVELS = {"disable": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
+"""ONNX Runtime's levels of graph optimisation."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Everything that the process which runs the model needs. It can be pickled."""
+
+    path: Path
+    label: str
+    """What messages call the model."""
+    folder: Path
+    """For the runtime's files."""
+    is_copy: bool
+    """Whether the model came in memory, and so has no folder of its own."""
+    batches: tuple[int, ...]
+    dims: Mapping[str, int]
+    inputs: Mapping[str, Any]
+    providers: Mapping[str, Mapping[str, str]]
+    plugins: Mapping[str, str]
+    runs: int | None
+    threads: int | None
+    optimize: str | None
+    seed: int
+    optimized: str | None
+    """The name under which to leave the optimised graph, in `folder / "optimized"`."""
+
+    def __post_init__(self) -> None:
+        if self.optimize not in (None, *LEVELS):
+            choices = ", ".join(LEVELS)
+            raise TruelapError(f"cannot optimize at level {self.optimize!r}; choose from {choices}")
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What comes back, beside `profile.json` in the job's folder."""
+
+    figures: dict[str, Any]
+    notes: list[Note]
+    main_nodes: Mapping[str, int]
+    """How many nodes of each type the main graph had before it was optimised."""
+    unavailable: Mapping[str, str]
+
+
+def whole(value: Any, what: str, least: int = 1) -> int:
+    """A count that a user gave, as a number or as text."""
+    try:
+        number = int(value) if isinstance(value, str) else operator.index(value)
+    except (TypeError, ValueError):
+        number = least - 1
+    if not least <= number < 2**31:
+        raise TruelapError(f"{what} is {value!r}; give a whole number, {least} or more")
+    return number
+
+
+def batch_sizes(batch: int | Iterable[int] | None) -> tuple[int, ...]:
+    """None of them, where the choice is left to truelap."""
+    if isinstance(batch, str):
+        batch = batch.split(",")
+    sizes = [] if batch is None else batch if isinstance(batch, Iterable) else [batch]
+    return tuple(dict.fromkeys(whole(size, "the batch size") for size in sizes))
+
+
+def model_file(model: Any, folder: Path) -> tuple[Path, str]:
+    """A path to the model, and its name. External data can be found only from a path."""
+    if isinstance(model, str | os.PathLike):
+        path = Path(model).expanduser()
+        if not path.is_file():
+            cause = "is a folder; name the .onnx file in it" if path.is_dir() else "no such file"
+            raise TruelapError(f"{model}: {cause}")
+        return path.absolute(), str(model)
+    if hasattr(model, "SerializeToString"):
+        try:
+            model = model.SerializeToString()
+        except Exception as error:
+            raise TruelapError(
+                f"the model cannot be serialised ({error}); save it with "
+                "onnx.save(..., save_as_external_data=True) and give its path"
+            ) from error
+    if not isinstance(model, bytes | bytearray | memoryview):
+        raise TruelapError(
+            f"the model is a {type(model).__name__}; give a path, bytes or a ModelProto"
+        )
+    path = folder / "model.onnx"
+    path.write_bytes(model)
+    return path, "the model"

@@ -1,0 +1,47 @@
+"""From a finished measurement to a recording, and to the files that were asked for."""
+
+import platform
+import shutil
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from truelap.model.fallbacks import CALLS
+from truelap.model.files import replacing
+from truelap.model.onnx import COPIES, EVENTS, unavailable
+from truelap.model.recording import Recording
+from truelap.onnx.job import Job, Measured
+from truelap.readers.trace import read_trace
+
+
+def recording_of(job: Job, measured: Measured) -> Recording:
+    """The runtime's profile goes through the same reader as one made elsewhere."""
+    recording = read_trace(job.folder / "profile.json").with_rank(0).with_notes(*measured.notes)
+    tables = dict(recording.tables)
+    if failures := [unavailable(*it) for it in measured.unavailable.items()]:
+        rows = [pl.DataFrame(failures), tables.get(CALLS, pl.DataFrame())]
+        tables[CALLS] = pl.concat(rows, how="diagonal_relaxed")
+    figures = measured.figures | _fusion(Counter(measured.main_nodes), tables[EVENTS])
+    versions = {"onnxruntime": figures["runtime"], "python": platform.python_version()}
+    metadata = {"trace": job.path.name, "host": platform.node(), "versions": versions}
+    return replace(recording, tables=tables, metadata=metadata | {"onnx": figures})
+
+
+def deliver_optimized(job: Job, target: Path) -> None:
+    """Copy the optimised graph to its place, with any file of weights that goes with it."""
+    for source in (job.folder / "optimized").iterdir():
+        with source.open("rb") as made, replacing(target.with_name(source.name)) as file:
+            shutil.copyfileobj(made, file)
+
+
+def _fusion(before: Counter[str], events: pl.DataFrame) -> dict[str, int]:
+    """Only the main graph can be compared: a branch that was not taken leaves no events."""
+    ran = events.filter(pl.col("self_ns").is_not_null(), pl.col("parent").is_null()).unique("node")
+    after = Counter(op for op in ran["op_name"] if op not in COPIES)
+    return {
+        "nodes_before": before.total(),
+        "nodes_after": after.total(),
+        "nodes_fused": (before - after).total(),
+    }
