@@ -1,5 +1,6 @@
 """What was accelerated, and what fell back."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ _CALLS = pl.Schema(
     dict.fromkeys(("system", "name", "outcome", "reason", "source", "fast", "slow"), pl.String())
     | {"calls": pl.Int64(), "ns": pl.Int64()}
 )
+_LONGEST_REASON = 160
 _FELL_BACK = (Outcome.FALLBACK, Outcome.UNAVAILABLE)
 _COMPILED = (Outcome.COMPILE, Outcome.RECOMPILE)
 
@@ -149,7 +151,7 @@ def _worst(row: Mapping[str, Any], *, alone: bool) -> str:
     sentence = f"{lead} {short_name(row['name'])} ({row['system']})"
     reasons = (it["reason"] for it in row["causes"] if it["kind"] in REFUSED and it["reason"])
     if reason := next(reasons, None):
-        sentence += f": {reason if len(reason) <= 160 else reason[:159] + '…'}"
+        sentence += f": {textwrap.shorten(reason, _LONGEST_REASON, placeholder=' …')}"
     return sentence if sentence.endswith((".", "…")) else f"{sentence}."
 
 

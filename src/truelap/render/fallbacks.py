@@ -1,6 +1,5 @@
 """The part of a report about fallbacks."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -14,10 +13,12 @@ from truelap.model.notes import counted
 from truelap.model.units import duration, share
 from truelap.model.view import View
 from truelap.render.document import Block, Bullets, Document, Row, Table
+from truelap.render.notebook import cell_number
 
 _TOP = 15
 _TOP_LINES = 40
 _TOP_CAUSES = 4
+_TOP_NAMES = 3
 _SIDES = ("accelerated", "fallback")
 
 
@@ -119,7 +120,7 @@ def _lines(lines: pl.DataFrame, view: View) -> Table:
                 _time(line["time_ns"]),
                 share(line["accelerated_ns"], line["time_ns"]),
             ],
-            [short_name(", ".join(line["names"]), 150)],
+            [_some(line["names"])],
         )
         for line in shown.to_dicts()
     ]
@@ -127,10 +128,16 @@ def _lines(lines: pl.DataFrame, view: View) -> Table:
     return Table("Accelerated time by line", header, rows, _more(lines.height - len(rows)))
 
 
+def _some(names: list[str]) -> str:
+    rest = names[_TOP_NAMES:]
+    return ", ".join(map(short_name, names[:_TOP_NAMES])) + f" and {len(rest):,} more" * bool(rest)
+
+
 def _place(source: str) -> str:
     """A file and its folder are enough to find a line. JSON has the whole path."""
-    if cell := re.fullmatch(r"<ipython-input-(\d+)-\w+>:(\d+)", source):
-        return f"In [{cell[1]}] line {cell[2]}"
+    file, _, line = source.rpartition(":")
+    if cell := cell_number(file):
+        return f"In [{cell}] line {line}"
     parts = PurePath(source).parts
     return str(PurePath(*parts[-2:])) if len(source) > 32 else source
 

@@ -1,8 +1,10 @@
 """A document in Jupyter."""
 
 import html
+import re
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from truelap.model.names import short_name
 from truelap.render.document import Block, Bullets, Document, Paragraph, Table, visible
@@ -15,8 +17,17 @@ _FAINT = "opacity:0.7;font-size:0.9em"
 
 def is_running() -> bool:
     """Whether output goes to a notebook. IPython in a terminal has no kernel."""
-    ipython = sys.modules.get("IPython")
-    return getattr(ipython and ipython.get_ipython(), "kernel", None) is not None
+    return getattr(_shell(), "kernel", None) is not None
+
+
+def cell_number(filename: str) -> int | None:
+    """The cell that a code object's file stands for. A kernel knows only its own."""
+    if named := re.fullmatch(r"<ipython-input-(\d+)-\w+>", filename):
+        return int(named[1])
+    shell = _shell()
+    label = shell and getattr(shell.compile, "format_code_name", lambda _: None)(filename)
+    number = label and re.search(r"\d+", label[1])
+    return int(number[0]) if number else None
 
 
 def show(document: Document) -> None:
@@ -34,6 +45,11 @@ def as_html(document: Document) -> str:
     body = "\n".join(map(_block, document))
     # The classes keep MathJax from reading a name with dollar signs as a formula.
     return f'<div class="truelap tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+
+
+def _shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython and ipython.get_ipython()
 
 
 def _block(block: Block) -> str:

@@ -30,12 +30,25 @@ class _Call:
     name: str
     began: Mark
     line: str | None
+    estimator: object = None
+    inner: set[str] = field(default_factory=set)
+    """Methods of the same estimator that it called, as `score` calls `predict`."""
     outcome: Outcome | None = None
     reasons: dict[str, None] = field(default_factory=dict)
 
     def fall_back(self, *reasons: object) -> None:
         self.outcome = Outcome.FALLBACK
         self.reasons |= dict.fromkeys(map(str, reasons))
+
+    def includes(self, method: str) -> bool:
+        """By method alone, because a subclass is judged under its base's name too."""
+        return method == self.name.rpartition(".")[2] or method in self.inner
+
+    @property
+    def reason(self) -> str | None:
+        """Some of the library's messages are sentences, and some are not."""
+        parts = (it if it.endswith(".") else f"{it};" for it in self.reasons)
+        return " ".join(parts).removesuffix(";") or None
 
 
 class SklearnexSource(FallbackSource):
@@ -95,7 +108,11 @@ class SklearnexSource(FallbackSource):
             self.note_change("dispatch", _WITHOUT_DISPATCH)
             return original(*args, **kwargs)
         estimator, method, branches, *data = args
-        call = _Call(f"{type(estimator).__name__}.{method}", mark(), user_line())
+        outer = self._innermost(sys._getframe())
+        if outer and outer.estimator is estimator:
+            outer.inner.add(method)
+            return original(*args, **kwargs)
+        call = _Call(f"{type(estimator).__name__}.{method}", mark(), user_line(), estimator)
         if not self._hears_verdicts:
             branches = {side: partial(_take, call, side, it) for side, it in branches.items()}
         key = id(sys._getframe())
@@ -118,7 +135,7 @@ class SklearnexSource(FallbackSource):
             frame = frame.f_back
         call = self._innermost(frame)
         # A call can be judged twice: accepted by its estimator, then refused deeper down.
-        if call is None or (call.outcome and not _same_function(call.name, name)):
+        if call is None or (call.outcome and not call.includes(function)):
             call = _Call(name, getattr(chain, "_truelap_began", None) or mark(), user_line(frame))
             if id(frame) in self._running:
                 self._finish(id(frame), timed=True)
@@ -145,9 +162,8 @@ class SklearnexSource(FallbackSource):
     def _finish(self, key: int, timed: bool) -> None:
         call = self._running.pop(key)
         if call.outcome:
-            reason = " ".join(call.reasons) or None
             began = call.began if timed else None
-            self.record(call.name, call.outcome, began, reason=reason, line=call.line)
+            self.record(call.name, call.outcome, began, reason=call.reason, line=call.line)
 
 
 def _note_start(original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -159,11 +175,6 @@ def _note_start(original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> N
 def _take(call: _Call, side: str, branch: Around, /, *args: Any, **kwargs: Any) -> Any:
     call.outcome = Outcome.FALLBACK if side == "sklearn" else Outcome.ACCELERATED
     return branch(*args, **kwargs)
-
-
-def _same_function(one: str, other: str) -> bool:
-    """By method, because a subclass is judged under its base's name too."""
-    return one.rpartition(".")[2] == other.rpartition(".")[2]
 
 
 def _modules_with(name: str) -> Iterator[ModuleType]:

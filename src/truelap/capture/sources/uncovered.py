@@ -22,7 +22,10 @@ _METHODS = (
 _ACCELERATORS = ("sklearnex.", "daal4py.", "onedal.", "cuml.")
 # These only pass calls on to the user's estimators, which are listed in their place.
 _DRIVERS = ("sklearn.pipeline", "sklearn.model_selection.", "sklearn.compose.")
-_PASSAGES = (*_DRIVERS, "sklearn.base", "sklearn.utils.", "sklearn.metrics._scorer")
+_PASSAGES = (
+    *(*_DRIVERS, "sklearn.base", "sklearn.utils.", "sklearn.metrics._scorer"),
+    *("sklearnex.utils.parallel", "cuml.accel._patches."),
+)
 
 
 class _Thread(threading.local):
@@ -82,6 +85,7 @@ class UncoveredCalls:
                 method, around = vars(owner).get(name), partial(self._call, name)
                 if isfunction(method) and not getattr(method, "__isabstractmethod__", False):
                     self._source.patches.wrap(owner, name, around)
+                    vars(owner)[name].__qualname__ = method.__qualname__  # So that it pickles.
                 elif isfunction(getattr(method, "fn", None)):  # Under `available_if`.
                     self._source.patches.wrap(method, "fn", around)
 
