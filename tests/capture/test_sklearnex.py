@@ -89,8 +89,12 @@ def test_uncovered_estimators_are_listed_and_pass_the_gate(sk):
         sk.naive_bayes.GaussianNB().fit(X, y).score(X, y)
         sk.model_selection.cross_val_score(steps, X, y, cv=2)
     assert {name: it["not_covered_calls"] for name, it in by_name(p).items()} == {
-        **{"GaussianNB.fit": 1, "GaussianNB.score": 1, "SVC.fit": 0, "SVC.score": 0},
-        **{"StandardScaler.fit_transform": 2, "StandardScaler.transform": 2},
+        "GaussianNB.fit": 1,
+        "GaussianNB.score": 1,
+        "SVC.fit": 0,
+        "SVC.score": 0,
+        "StandardScaler.fit_transform": 2,
+        "StandardScaler.transform": 2,
     }
     assert by_name(p)["GaussianNB.fit"]["reasons"][0].startswith("not covered")
     p.assert_no_fallback()

@@ -131,8 +131,9 @@ def test_errors_read_as_without_truelap():
         return str(caught.value)
 
     expected = message()
-    with recording():
+    with recording() as p:
         assert message() == expected
+    assert counts(p) == {"branching": (0, 0)}
 
 
 def test_reporting_from_compiled_code_breaks_no_graph():

@@ -124,7 +124,8 @@ def _causes(calls: pl.DataFrame) -> dict[tuple[str, str], list[dict[str, Any]]]:
 
 
 def _verdict(table: pl.DataFrame) -> Iterator[str]:
-    fell, unavailable = [], []
+    fell: list[dict[str, Any]] = []
+    unavailable: list[dict[str, Any]] = []
     for row in table.filter(pl.col("fallback_calls") > 0).iter_rows(named=True):
         failed = any(cause["kind"] == Outcome.UNAVAILABLE for cause in row["causes"])
         (unavailable if failed else fell).append(row)

@@ -66,7 +66,9 @@ class _RunOptions:
         app = typer.Typer(add_completion=False, rich_markup_mode=None)
         app.command()(run)
         self._command: Any = typer.main.get_command(app)
-        self._options = [it for it in self._command.params if it.name not in _ABOUT_THE_PROGRAM]
+        self._options: list[Any] = [
+            it for it in self._command.params if it.name not in _ABOUT_THE_PROGRAM
+        ]
 
     def described(self) -> str:
         return "\n".join(f"{', '.join(it.opts):<22}{it.help or ''}" for it in self._options)

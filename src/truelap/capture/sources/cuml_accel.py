@@ -22,7 +22,7 @@ class _Thread(threading.local):
 
 
 class CumlSource(FallbackSource):
-    """Takes each call on its way into the profiler's results, and the sums of any that it misses."""
+    """Takes each call on its way into the profiler's results, and the sums of any it misses."""
 
     MODULE = "cuml.accel"
     SYSTEM = System("cuml.accel", fast="GPU", slow="CPU")

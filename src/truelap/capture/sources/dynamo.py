@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from inspect import isbuiltin
 from traceback import FrameSummary, StackSummary
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -30,7 +31,8 @@ def function_name(frame: FrameType) -> str:
     target = frame.f_locals.get("fn")
     if getattr(target, "__name__", "") in ("_wrapped_call_impl", "_call_impl", "inner"):
         target = getattr(target, "__self__", getattr(target, "__wrapped__", target))
-    if name := getattr(target, "__qualname__", None):
+    target = target.func if isinstance(target, partial) else target
+    if name := getattr(target, "__name__" if isbuiltin(target) else "__qualname__", None):
         return str(name).rpartition("<locals>.")[2]
     return f"{type(target).__name__}.{'forward' if hasattr(target, 'forward') else '__call__'}"
 

@@ -27,6 +27,8 @@ class _Call:
     line: str | None
     began: Mark
     switched_off: bool
+    handling: BaseException | None
+    """The exception that its caller was handling, to tell the call's own from."""
     switches: int = 0
     ran_graph: bool = False
     split: CodeType | None = None
@@ -48,7 +50,7 @@ class TorchCompileSource(FallbackSource):
     def attach(self) -> None:
         """Take whichever of the private hooks this version has."""
         self._thread = _Thread()
-        self._breaks: dict[str, set[dynamo.Break]] = {}
+        self._breaks: dict[str, set[str]] = {}
         self._why_eager: dict[str, str] = {}
         self._split_code: set[CodeType] = set()
         self._frame_names: dict[str, str] = {}
@@ -96,7 +98,7 @@ class TorchCompileSource(FallbackSource):
         calls = self._thread.calls
         if dynamo.is_compiled_call(frame):
             name, line = dynamo.function_name(frame), user_line(frame)
-            calls.append(_Call(id(frame), name, line, mark(), switched_off=callback is None))
+            calls.append(_Call(id(frame), name, line, mark(), callback is None, sys.exception()))
         elif calls and (caller := frame.f_back) and dynamo.calls_a_graph(caller.f_code):
             call, code = calls[-1], caller.f_code
             call.ran_graph = True
@@ -106,6 +108,8 @@ class TorchCompileSource(FallbackSource):
                 call.split = code
 
     def _finish(self, call: _Call) -> None:
+        if sys.exception() is not call.handling and not call.ran_graph:
+            return  # It raised, perhaps in the compiler, so it took neither path.
         outcome, reason = Outcome.FALLBACK, None
         if call.switched_off:
             reason = "ran eagerly: the compiler's stance is force_eager"
@@ -128,8 +132,9 @@ class TorchCompileSource(FallbackSource):
     def _add_breaks(self, name: str, breaks: list[dynamo.Break]) -> None:
         for reason, line in breaks:
             known = self._breaks.setdefault(name, set())
-            if (reason, line) not in known:
-                known.add((reason, line))
+            # A break in a helper is met again, in other words, as each frame around it is traced.
+            if (line or reason) not in known:
+                known.add(line or reason)
                 self.record(name, Outcome.GRAPH_BREAK, None, reason=reason, line=line)
 
     def _compiling(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
