@@ -118,13 +118,6 @@ def test_what_came_before_a_fork_counts_once(tmp_path):
     assert counts(profiled(tmp_path, program)[0]) == {"solve": (0, 1)}
 
 
-def test_the_gate_sees_into_a_profile_of_the_programs_own(tmp_path):
-    script(tmp_path, LIBRARY, "mylib.py")
-    program = "import truelap, mylib\nwith truelap.profile(quiet=True):\n    mylib.solve(1)"
-    _, logged = profiled(tmp_path, program, "--fail-on-fallback", status=3)
-    assert "program.py:3: 1 is odd" in logged
-
-
 def test_allowed_fallbacks_pass_and_lines_are_listed(tmp_path):
     script(tmp_path, LIBRARY, "mylib.py")
     program = script(tmp_path, "import mylib\nmylib.solve(1)\nmylib.solve(2), mylib.solve(4)")

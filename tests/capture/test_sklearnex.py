@@ -1,3 +1,4 @@
+import gc
 import logging
 import pickle
 import sys
@@ -187,3 +188,23 @@ def test_a_program_without_an_accelerator_gets_none_imported(tmp_path):
     """
     data, _ = profiled(tmp_path, program, "--only", "fallbacks", "--fail-on-fallback")
     assert data["fallbacks"] == []
+
+
+def test_a_call_that_onedal_gives_up_on_is_one_fallback(sk, monkeypatch):
+    monkeypatch.setattr("daal4py.daal_roc_auc_score", lambda *_: -1)
+    # The library announces this through the root logger, which would give that a handler.
+    monkeypatch.setattr(logging, "info", lambda _: None)
+    with recording() as p:
+        sk.metrics.roc_auc_score(y, X[:, 0])
+    assert counts(p) == {"roc_auc_score": (0, 1)}
+    assert "could not finish" in by_name(p)["roc_auc_score"]["reasons"][0]
+
+
+def test_a_call_whose_traceback_is_kept_is_not_charged_for_that_time(sk):
+    with recording() as p:
+        with pytest.raises(ValueError, match="inconsistent") as kept:
+            sk.metrics.roc_auc_score(y, X[:5, 0], max_fpr=0.5)
+        time.sleep(0.2)
+        del kept
+        gc.collect()
+    assert by_name(p)["roc_auc_score"]["fallback_ns"] < 200e6

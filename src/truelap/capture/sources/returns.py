@@ -25,7 +25,8 @@ class _Watch:
         self._action = action
 
     def __del__(self) -> None:
-        frame, places = sys._getframe().f_back, []
+        frame = sys._getframe().f_back
+        places: list[tuple[int, int]] = []
         while frame and len(places) < _NEARBY:
             places.append(_place(frame))
             frame = frame.f_back

@@ -62,7 +62,7 @@ class UncoveredCalls:
     def _wrap_subclasses(self, parent: Any, but: type | tuple[()]) -> None:
         own = vars(parent).get("__init_subclass__")
 
-        def init_subclass(kind: type, /, **kwargs: Any) -> None:
+        def init_subclass(kind: Any, /, **kwargs: Any) -> None:
             original = own.__get__(None, kind) if own else super(parent, kind).__init_subclass__
             original(**kwargs)
             if not issubclass(kind, but):
@@ -133,6 +133,6 @@ def _is_accelerated(kind: type) -> bool:
 
 
 def _descendants(kind: type) -> Iterator[type]:
-    for child in type.__subclasses__(kind):
+    for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
