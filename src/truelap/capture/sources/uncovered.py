@@ -132,7 +132,7 @@ def _is_accelerated(kind: type) -> bool:
     return any(it.__module__.startswith(_ACCELERATORS) for it in kind.__mro__)
 
 
-def _descendants(kind: type) -> Iterator[type]:
+def _descendants(kind: Any) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
