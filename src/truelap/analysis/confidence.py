@@ -40,9 +40,9 @@ def running_median(samples: Sequence[float], risk: float) -> Estimate:
     return Estimate(middle, ordered[refuted - 1], ordered[-refuted])
 
 
-def fewest_samples(risk: float) -> int:
-    """With fewer than this, `running_median` has no interval."""
-    return next(size for size in count(2) if _evidence(0, size) >= 1 / risk)
+def fewest_samples(risk: float, outliers: int = 0) -> int:
+    """With fewer than this, `running_median` has no interval that leaves out so many outliers."""
+    return next(size for size in count(2 + 2 * outliers) if _evidence(outliers, size) >= 1 / risk)
 
 
 def unpaired_ratio(

@@ -11,9 +11,14 @@ _MOST_PATIENCE = 100
 """Beyond this many times the samples, a wider threshold is the only useful advice."""
 
 
+def round_ratios(variant: Variant, other: Variant) -> list[float]:
+    """One's time over the other's, in each round in which both ran."""
+    return [ns / other.samples[at] for at, ns in variant.samples.items() if at in other.samples]
+
+
 def paired_ratio(variant: Variant, other: Variant, risk: float) -> Estimate | None:
-    """One's time over the other's, from the rounds in which both ran."""
-    ratios = [ns / other.samples[at] for at, ns in variant.samples.items() if at in other.samples]
+    """The median of those ratios."""
+    ratios = round_ratios(variant, other)
     return running_median(ratios, risk) if ratios else None
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Number, Rational
 from typing import Any
@@ -13,29 +14,33 @@ from numpy.typing import NDArray
 
 _LONG = 16
 """A longer list of numbers is one array; a shorter one is so many separate results."""
-_DEEPEST = 32
+_WIDEST_FLOAT = 1000
 
 
 class MismatchError(Exception):
     """Two outputs differ in a way that no number describes."""
 
 
-def snapshot(output: Any, depth: int = 0) -> Any:
+def snapshot(output: Any, around: tuple[int, ...] = ()) -> Any:
     """A copy on the host, safe from later calls: arrays, text, lists and dicts, else None."""
-    if output is None or depth > _DEEPEST:
+    if output is None or id(output) in around:
         return None
+    around = (*around, id(output))
     if isinstance(output, str | bytes):
         return output
+    if isinstance(output, int) and output.bit_length() > _WIDEST_FLOAT:
+        return hex(output)
     if isinstance(output, set | frozenset):
         return frozenset(output)
     if dataclasses.is_dataclass(output) and not isinstance(output, Mapping | type):
         output = {it.name: getattr(output, it.name, None) for it in dataclasses.fields(output)}
     if isinstance(output, Mapping):
-        return {key: snapshot(item, depth + 1) for key, item in output.items()}
+        return {key: snapshot(item, around) for key, item in output.items()}
     if isinstance(output, Sequence):
         if len(output) > _LONG and all(isinstance(item, int | float) for item in output):
-            return np.array(output, float)
-        return [snapshot(item, depth + 1) for item in output]
+            with suppress(OverflowError):
+                return np.array(output, float)
+        return [snapshot(item, around) for item in output]
     if hasattr(output, "block_until_ready"):
         # This is where a failed JAX computation raises.
         output.block_until_ready()
@@ -45,7 +50,7 @@ def snapshot(output: Any, depth: int = 0) -> Any:
         return None
     if array is None or array.dtype.kind in "biufc":
         return array
-    return snapshot(array.tolist(), depth + 1)
+    return snapshot(array.tolist())
 
 
 def single_number(output: Any) -> float | None:

@@ -1,13 +1,12 @@
 """Sampling a group in shuffled rounds, until each question about it is answered."""
 
 import math
-import random
 from collections.abc import Callable, Sequence
 from itertools import count
 from statistics import median
 
 from truelap.analysis.confidence import Estimate, fewest_samples, is_clear, running_median
-from truelap.analysis.variants import is_accurate, paired_ratio
+from truelap.analysis.variants import is_accurate, paired_ratio, round_ratios
 from truelap.bench.stopwatch import Stopwatch
 from truelap.model.trial import Trial
 
@@ -25,9 +24,8 @@ def sample_in_rounds(
 ) -> None:
     """Each round times, in a new random order, the variants that an open question involves."""
     _share_batches(group)
-    # Its own generator: the program's seed must neither steer this one nor be advanced by it.
-    shuffle = random.Random().shuffle
-    fewest, budget = fewest_samples(trial.risk), trial.settings.seconds_per_variant * 1e9
+    fewest, forgiving = fewest_samples(trial.risk), fewest_samples(trial.risk, outliers=1)
+    budget = trial.settings.seconds_per_variant * 1e9
     questions: list[Question] = []
     alive: list[Stopwatch] = []
     next_look = 0
@@ -40,11 +38,16 @@ def sample_in_rounds(
             if round_ >= next_look or alive != before:
                 questions = [it for it in _questions(alive, trial) if _is_open(it, trial)]
                 next_look = math.ceil(round_ * _LOOK_AFTER)
-            affordable = (it for it in questions if max(one.spent_ns for one in it) < budget)
+            affordable = (
+                it
+                for it in questions
+                if max(one.spent_ns for one in it) < budget
+                or (round_ < forgiving and _has_one_dissenter(it))
+            )
             due = list(dict.fromkeys(watch for question in affordable for watch in question))
         if not due:
             return
-        shuffle(due)
+        due[0].rig.dice.shuffle(due)
         for watch in due:
             with watch.guarded():
                 watch.sample(round_)
@@ -72,6 +75,13 @@ def _questions(alive: list[Stopwatch], trial: Trial) -> list[Question]:
         leader = min([baseline, *candidates], key=lambda it: median(it.variant.samples.values()))
         questions += [(watch, leader) for watch in candidates if watch is not leader]
     return questions
+
+
+def _has_one_dissenter(question: Question) -> bool:
+    """One stall should not cost slow calls their verdict, when a few more rounds would undo it."""
+    variant, other = (watch.variant for watch in question)
+    slower = [ratio > 1 for ratio in round_ratios(variant, other)]
+    return min(slower.count(True), slower.count(False)) == 1
 
 
 def _is_open(question: Question, trial: Trial) -> bool:

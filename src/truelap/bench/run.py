@@ -115,7 +115,7 @@ def _baseline_notes(
 def _overhead_notes(group: list[Stopwatch], trial: Trial) -> Iterator[Note]:
     if not (alive := _alive(group)):
         return
-    idle = alive[0].rig.idle_ns()
+    idle = median(watch.idle_ns for watch in alive)
     short = [
         it.name
         for it in (watch.variant for watch in alive)

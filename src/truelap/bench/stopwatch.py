@@ -2,9 +2,10 @@
 
 import gc
 import math
+import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from statistics import median
 from time import perf_counter_ns
@@ -24,10 +25,12 @@ _STILL_FALLING = 0.98
 
 @dataclass(frozen=True)
 class Rig:
-    """The clock, and the wait for the devices."""
+    """The clock, the wait for the devices, and the dice."""
 
     now: Callable[[], int] = perf_counter_ns
     sync: Callable[[], object] | None = None
+    dice: random.Random = field(default_factory=random.Random)
+    """Its own: the program's seed must neither steer the order of calls nor be advanced by it."""
 
     def wait(self) -> None:
         """Return once all queued work is done."""
@@ -61,7 +64,7 @@ class Stopwatch:
         self._takes_input = False
         self.spent_ns = 0.0
         """What counts against the budget: the samples, their set-up, and the warm-up."""
-        self.warm_ns = math.inf
+        self.warm_ns, self.idle_ns = math.inf, 0.0
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -94,8 +97,8 @@ class Stopwatch:
         """Call until times stop falling, and size the batch. False if they were still falling."""
         variant, now = self.variant, self.rig.now
         least, most = min(budget_ns / 20, _LONGEST_FORCED_WARMUP_NS), budget_ns / 3
-        target = _SAMPLE_OVER_IDLE * self.rig.idle_ns()
-        target = min(max(target, _SHORTEST_SAMPLE_NS), _LONGEST_BATCH_NS)
+        self.idle_ns = self.rig.idle_ns()
+        target = min(max(_SAMPLE_OVER_IDLE * self.idle_ns, _SHORTEST_SAMPLE_NS), _LONGEST_BATCH_NS)
         began = now()
         times: list[float] = [self._watch_memory()]
         while True:

@@ -11,6 +11,7 @@ from truelap.render.document import Block, Document, Paragraph, Row, Table, note
 
 Data = Mapping[str, Any]
 
+_CAVEAT = "An interval covers the noise within each recording, not drift between the two."
 _TOP = 12
 _TOP_OTHERS = 5
 _SECTIONS = {
@@ -35,6 +36,8 @@ def diff_document(data: Data, top: int | None) -> Document:
         for key, (title, noun) in _SECTIONS.items():
             if any(row["change_ns"] or row["status"] != "both" for row in data[key]):
                 blocks.append(_table(title + per, noun, data[key], top, _TOP_OTHERS))
+    if data["ratio_low"] and data["verdict"] in ("slower", "faster"):
+        blocks.append(Paragraph(_CAVEAT))
     return [*blocks, *notes_block(note for note in notes if note not in warnings)]
 
 

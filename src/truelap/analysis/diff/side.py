@@ -65,7 +65,7 @@ def per_step(tables: Tables, marked: Steps) -> Side:
     late_ns, late_step = _late_waits(books, marked, launched_in)
     times = marked.end - marked.start + sum_by(late_step, late_ns, len(marked))
     series = marked.series(times)
-    left_out = unusual(series)
+    left_out = unusual(series, end_idly=marked.end_idly)
     kept = ~np.isin(marked.number, list(left_out))
     steps = marked.only(kept)
 

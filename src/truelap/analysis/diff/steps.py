@@ -30,10 +30,8 @@ class Steps:
     def of(cls, timeline: Timeline) -> "Steps":
         """The outermost steps of the thread that marks the most, in each process."""
         rows = timeline.rows(Kind.STEP)
-        rows = rows[
-            timeline.end[rows]
-            > np.maximum(latest_end_before(timeline.end[rows]), timeline.start[rows])
-        ]
+        rows = rows[timeline.end[rows] > timeline.start[rows]]
+        rows = rows[timeline.end[rows] > latest_end_before(timeline.end[rows])]
         track = timeline.track[rows]
         start, end = (timeline.in_part(it[rows], track) for it in (timeline.start, timeline.end))
         table = (
@@ -71,6 +69,12 @@ class Steps:
         )
         return by_end - before
 
+    @property
+    def end_idly(self) -> bool:
+        """Whether the last step alone holds nothing, as when a profiler stops just after one."""
+        next_row = np.searchsorted(self.timeline.start, self.timeline.end[self.rows])
+        return np.array_equal(next_row == self.rows + 1, self.number == self.number.max())
+
     def series(self, ns: Ints) -> list[float]:
         """A figure of each step, in order. Ranks move in step, so theirs count as one sample."""
         _, place = np.unique(self.number, return_inverse=True)
@@ -78,16 +82,17 @@ class Steps:
         return means
 
 
-def unusual(times: list[float]) -> dict[int, str]:
+def unusual(times: list[float], *, end_idly: bool) -> dict[int, str]:
     """The steps to leave out, each with its reason. Slow steps that recur are the program's."""
     if len(times) < _FEWEST_TO_JUDGE:
-        return {}
+        return {1: "cut off"} if end_idly and _CUT_OFF * times[-1] < times[0] else {}
     usual, found = np.median(times), {}
     for place, time in enumerate(times):
         if time <= _WARM_UP * usual:
             break
         found[place] = "warm-up"
     slow = [at for at, time in enumerate(times) if at not in found and time > _WARM_UP * usual]
+    # A slow start that later steps repeat is no warm-up.
     if len(slow) > 1 and max(times[at] for at in slow) * _WARM_UP > times[0]:
         found = {}
     elif len(slow) == 1 and times[slow[0]] > _STALL * usual and len(times) > 2 * _FEWEST_TO_JUDGE:

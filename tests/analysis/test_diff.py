@@ -1,0 +1,197 @@
+import json
+
+import polars as pl
+import pytest
+
+import truelap
+from support.machine import MS, Machine
+from support.traces import US, Trace, by_name, note_kinds
+from truelap.model.fallbacks import CALLS, Calls, Outcome
+from truelap.model.recording import Recording
+
+
+def loop(steps, *, gap=0, **header):
+    """Each step is a dict of operators' microseconds, and has 10 µs of its own."""
+    trace, now = Trace(**header), 0
+    for number, ops in enumerate(steps):
+        start = now
+        for name, micros in ops.items():
+            trace.op(name, now, now := now + micros)
+        trace.scope(f"ProfilerStep#{number}", start, now := now + 10 * bool(ops) + 1 * (not ops))
+        now += gap
+    return trace
+
+
+def steady(count, **ops):
+    return loop([ops] * count).load()
+
+
+def changes(result, section="ops"):
+    data = result.to_dict()
+    assert sum(row["change_ns"] for row in data["ops"]) == data["change_ns"]
+    return {row["name"]: row["change_ns"] / US for row in data[section] if row["change_ns"]}
+
+
+def test_recordings_of_different_lengths_are_compared_per_step():
+    result = truelap.diff(steady(4, mm=60, relu=30), steady(9, mm=100, gelu=20))
+    assert str(result) == (
+        "Slower: a step went from 100 µs to 130 µs (+30.0%; 95% interval +30.0% to\n"
+        "+30.0%, from 4 and 9 steps). The largest change is mm: +40.0 µs.\n"
+        "\n"
+        "Change in true time, per step\n"
+        "operator            before     after    change\n"
+        "mm                 60.0 µs    100 µs  +40.0 µs\n"
+        "relu               30.0 µs  vanished  -30.0 µs\n"
+        "gelu                   new   20.0 µs  +20.0 µs\n"
+        "[in ProfilerStep]  10.0 µs   10.0 µs         0\n"
+        "(total)             100 µs    130 µs  +30.0 µs\n"
+        "\n"
+        "An interval covers the noise within each recording, not drift between the two.\n"
+    )
+    assert "| (3 other rows) | 40.0 µs | 30.0 µs | \\-10.0 µs |" in result.render("markdown", top=1)
+
+
+@pytest.mark.parametrize(
+    ("times", "verdict", "passes"),
+    [
+        ([90, 91, 89, 90], "same", True),
+        ([93, 93, 93, 93], "slower", True),
+        ([110, 111, 109, 110], "slower", False),
+        ([60, 160, 70, 150], "unsure", True),
+        ([40, 41, 39, 40], "faster", True),
+        ([110], "unsure", False),
+        ([92], "unsure", True),
+    ],
+)
+def test_the_gate_fails_on_a_slowdown_that_noise_does_not_explain(times, verdict, passes):
+    result = truelap.diff(steady(5, mm=90), loop({"mm": micros} for micros in times).load())
+    assert result.to_dict()["verdict"] == verdict
+    assert ("noise-unknown" in note_kinds(result)) == (len(times) == 1)
+    if passes:
+        result.assert_no_regression(0.05)
+    else:
+        with pytest.raises(AssertionError, match="above the limit of 5%"):
+            result.assert_no_regression(0.05)
+
+
+def test_warm_up_a_lone_stall_and_a_stub_are_left_out_and_noted():
+    usual = [{"mm": 90}] * 4
+    after = loop([{"compile": 9000}, *usual, {"mm": 900}, *usual, {}]).load()
+    result = truelap.diff(loop([{"mm": 90}, {}]).load(), after)
+    assert changes(result) == {}
+    assert note_kinds(result).count("steps-left-out") == 4
+
+
+def test_slow_steps_that_recur_count():
+    after = loop([{"mm": 90, "save": 400}, *[{"mm": 90}] * 3] * 10).load()
+    result = truelap.diff(steady(5, mm=90), after)
+    assert (changes(result), result.to_dict()["verdict"]) == ({"save": 100}, "slower")
+
+
+def test_time_between_steps_is_noted():
+    result = truelap.diff(steady(5, mm=90), loop([{"mm": 90}] * 5, gap=50).load())
+    assert note_kinds(result) == ["between-steps"]
+
+
+def queueing(kernel_us, *, waits_in_step):
+    trace, period = Trace(), kernel_us + 20 if waits_in_step else 20
+    for step in range(4):
+        at, runs = (
+            step * period,
+            max(step * period + 10, 80 * (not waits_in_step) + step * kernel_us),
+        )
+        trace.launch("aten::mm", at, (runs, runs + kernel_us), name="gemm")
+        trace.scope(f"ProfilerStep#{step}", at, at + period)
+        if waits_in_step:
+            trace.sync("aten::item", at + 10, at + period)
+    return (trace if waits_in_step else trace.sync("aten::item", 80, 80 + 4 * kernel_us)).load()
+
+
+def test_a_slower_kernel_is_charged_to_its_operator_not_to_the_one_that_waited():
+    result = truelap.diff(*(queueing(micros, waits_in_step=True) for micros in (500, 800)))
+    assert changes(result) == {"aten::mm": 300}
+    assert changes(result, "waits") == {"aten::item": 300}
+    assert changes(result, "kernels") == {"gemm": 300}
+
+
+def test_steps_that_only_queue_work_pay_for_the_wait_after_the_last():
+    result = truelap.diff(*(queueing(micros, waits_in_step=False) for micros in (500, 800)))
+    assert (changes(result), result.to_dict()["verdict"]) == ({"aten::mm": 300}, "slower")
+
+
+def test_work_moved_to_another_thread_is_faster_and_still_adds_up():
+    serial = Trace().op("load", 0, 100).op("mm", 100, 300).load()
+    parallel = Trace().op("mm", 0, 200).op("load", 0, 100, tid=7).load()
+    result = truelap.diff(serial, parallel)
+    assert changes(result) == {"[overlap between threads]": -100}
+    assert result.to_dict()["ratio"] == pytest.approx(2 / 3)
+
+
+def test_ranks_are_averaged_and_are_not_extra_samples(tmp_path):
+    for rank, micros in enumerate((100, 140)):
+        loop([{"mm": micros}] * 3).write(tmp_path / f"rank-{rank}.json")
+    result = truelap.diff(steady(3, mm=90), tmp_path)
+    assert (changes(result), result.to_dict()["after_samples"]) == ({"mm": 30}, 3)
+
+
+def test_steps_on_one_side_only_are_noted():
+    result = truelap.diff(steady(3, mm=90), Trace().op("mm", 0, 600).load())
+    assert result.to_dict()["ratio"] == 2
+    assert note_kinds(result) == ["steps-on-one-side", "noise-unknown"]
+
+
+def test_other_hardware_and_versions_are_warned_of_before_the_table():
+    def on(device, cuda):
+        header = {"deviceProperties": [{"id": 0, "name": device}], "cuda_runtime_version": cuda}
+        return Trace(**header).launch("aten::mm", 0, (10, 20)).load()
+
+    text = str(truelap.diff(on("V100", 11080), on("H100", 12040)))
+    assert text.index("V100 before, H100 after") < text.index("11080 to 12040") < text.index("mm")
+
+
+def test_profiles_of_fallbacks_alone():
+    def profile(outcome, ms):
+        calls = Calls(system="cuML", name="KMeans.fit", outcome=outcome, ns=ms * MS)
+        return truelap.Profile()._fill(Recording(tables={CALLS: pl.DataFrame([calls.row()])}))
+
+    result = truelap.diff(profile(Outcome.ACCELERATED, 1), profile(Outcome.FALLBACK, 5))
+    assert changes(result) == {"KMeans.fit (cuML)": 4000}
+    assert result.to_dict()["fallbacks"][0]["status"] == "new"
+    with pytest.raises(truelap.TruelapError, match="no timed work"):
+        truelap.diff(truelap.Profile()._fill(Recording()), steady(1, mm=1))
+
+
+def test_two_sweeps_are_compared_variant_by_variant(monkeypatch, tmp_path):
+    machine = Machine(monkeypatch, noise=0.005)
+
+    def swept(**times):
+        variants = {
+            name: machine.function(ms) if ms else lambda: 1 / 0 for name, ms in times.items()
+        }
+        return truelap.compare(variants, quiet=True)
+
+    swept(big=100, small=1, breaks=1, old=1).save(tmp_path / "before.truelap")
+    result = truelap.diff(tmp_path / "before.truelap", swept(big=100, small=1.5, breaks=0, young=1))
+    data = json.loads(result.render("json"))
+    assert (data["verdict"], data["ratio"]) == ("slower", pytest.approx(1.5, rel=0.01))
+    assert {name: it["verdict"] or it["status"] for name, it in by_name(data["ops"]).items()} == {
+        "big": "same",
+        "small": "slower",
+        "breaks": "failed",
+        "old": "vanished",
+        "young": "new",
+    }
+    assert "Now failing: breaks." in str(result)
+    with pytest.raises(AssertionError, match=r"breaks now fails: ZeroDiv.*\nsmall is .* slower"):
+        result.assert_no_regression()
+    with pytest.raises(truelap.TruelapError, match="share no measured variant"):
+        truelap.diff(swept(a=1), swept(b=1))
+    with pytest.raises(truelap.TruelapError, match="before is a sweep and after is a profile"):
+        truelap.diff(swept(a=1), steady(1, mm=1))
+
+
+def test_without_loader_workers_the_data_loader_is_the_first_row(shared):
+    traces = (shared / f"traces/kineto/resnet50_2021_06_workers{n}.json.gz" for n in (4, 0))
+    result = truelap.diff(*traces)
+    assert "DataLoader" in next(iter(changes(result)))
+    assert result.to_dict()["verdict"] == "slower"
