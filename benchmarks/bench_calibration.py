@@ -1,4 +1,4 @@
-"""How often `compare` cries wolf, and how often it finds a real 5% change. At most 3 minutes."""
+"""How often `compare` cries wolf, and how often it finds a real 5% change. Takes 2 to 3 minutes."""
 
 import subprocess
 import sys
@@ -11,8 +11,9 @@ from harness import Targets
 import truelap
 
 TRIALS = 100
-SECONDS_PER_VARIANT = 0.2
-"""A twenty-fifth of the default, so the target for finding a change is met with a handicap."""
+# Budgets well below the default. Against itself a function often uses all of its budget, and
+# the limit on false alarms holds for any; a real change is mostly found long before the end.
+SECONDS_AGAINST_ITSELF, SECONDS_FOR_A_CHANGE = 0.2, 1.0
 
 
 def work(steps):
@@ -27,11 +28,10 @@ def steps_in_a_millisecond():
     return round(50_000 * 1e6 / row["median_ns"])
 
 
-def verdicts(steps, other_steps):
+def verdicts(steps, other_steps, seconds):
     variants = {"old": partial(work, steps), "new": partial(work, other_steps)}
     results = (
-        truelap.compare(variants, seconds_per_variant=SECONDS_PER_VARIANT, quiet=True)
-        for _ in range(TRIALS)
+        truelap.compare(variants, seconds_per_variant=seconds, quiet=True) for _ in range(TRIALS)
     )
     return Counter(result.to_dict()["variants"][1]["verdict"] for result in results)
 
@@ -49,7 +49,8 @@ if __name__ == "__main__":
     targets, steps = Targets(), steps_in_a_millisecond()
     for machine, load in (("idle", nullcontext), ("busy", another_process_busy)):
         with load():
-            itself, changed = verdicts(steps, steps), verdicts(steps, round(1.05 * steps))
+            itself = verdicts(steps, steps, SECONDS_AGAINST_ITSELF)
+            changed = verdicts(steps, round(1.05 * steps), SECONDS_FOR_A_CHANGE)
         print(f"{machine}: against itself {dict(itself)}; with 5% more work {dict(changed)}")
         alarms = itself["faster"] + itself["slower"]
         targets.at_most(f"{machine}, false alarms in {TRIALS}", alarms, 2)

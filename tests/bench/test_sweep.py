@@ -88,7 +88,7 @@ def test_a_group_is_freed_before_the_next_is_made(machine):
         most.append(len(alive))
         return function
 
-    swept(make, {"group": "a b c".split(), "member": [1, 2]}, group_by=["group"])
+    swept(make, {"group": ["a", "b", "c"], "member": [1, 2]}, group_by=["group"])
     assert most == [1, 2] * 3
 
 

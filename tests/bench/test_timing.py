@@ -45,6 +45,13 @@ def test_a_rough_machine_meets_the_calibration_targets(monkeypatch):
     assert changed["slower"] >= 95
 
 
+def test_samples_that_another_process_interrupts_are_taken_again(monkeypatch):
+    machine = Machine(monkeypatch, noise=0.02, busy=True)
+    result = truelap.compare({"a": machine.function(1), "b": machine.function(1.05)})
+    assert (rows(result)["b"]["verdict"], note_kinds(result)) == ("slower", ["busy"])
+    assert rows(result)["b"]["median_ns"] == pytest.approx(1.05 * MS, rel=0.02)
+
+
 def test_each_variant_gets_its_ratio_and_verdict(monkeypatch):
     machine = Machine(monkeypatch, **ROUGH)
     times = {"base": 4, "twin": 4, "half": 2, "double": 8}
@@ -119,7 +126,7 @@ def test_one_stall_does_not_cost_slow_calls_their_verdict(machine):
     found = compared(
         {"a": machine.function(9000), "b": lambda: machine.spend(next(times, 3000) * MS)}
     )
-    assert (found["b"]["verdict"], found["b"]["samples"]) == ("faster", 14)
+    assert (found["b"]["verdict"], found["b"]["samples"]) == ("faster", 15)
 
 
 def test_unsure_keeps_to_the_budget_and_its_advice_works(monkeypatch):

@@ -14,14 +14,18 @@ MS = 1_000_000
 
 
 class Machine:
-    """Its speed can wander (`drift`), jitter (`noise`) and stall (`outliers`)."""
+    """Its speed can wander (`drift`), jitter (`noise`) and stall (`outliers`).
 
-    def __init__(self, monkeypatch, *, noise=0.0, drift=0.0, outliers=0.0, seed=0):
+    When it is `busy`, another process takes the processor for 8 ms after every 2 ms.
+    """
+
+    def __init__(self, monkeypatch, *, noise=0.0, drift=0.0, outliers=0.0, busy=False, seed=0):
         self.noise, self.drift, self.outliers = noise, drift, outliers
         self.dice = random.Random(seed)
         self.ns = self.queued_until = 0
-        self.calls = []
-        monkeypatch.setattr(compare, "Rig", partial(Rig, now=self.now, dice=self.dice))
+        self.calls, self.busy, self.worked = [], busy, 0
+        rig = partial(Rig, now=self.now, dice=self.dice, preemptions=self.preemptions)
+        monkeypatch.setattr(compare, "Rig", rig)
         monkeypatch.setattr(devices, "synchronize", self.drain)
         monkeypatch.setattr(devices, "in_use", tuple)
 
@@ -35,7 +39,15 @@ class Machine:
     def spend(self, ns):
         speed = 1 + self.drift * math.sin(self.ns / (40 * MS))
         stall = 20 if self.outliers and self.dice.random() < self.outliers else 1
-        self.ns += round(ns * speed * stall * self.dice.lognormvariate(0, self.noise))
+        ns, before = (
+            round(ns * speed * stall * self.dice.lognormvariate(0, self.noise)),
+            self.preemptions(),
+        )
+        self.worked += ns
+        self.ns += ns + 8 * MS * (self.preemptions() - before)
+
+    def preemptions(self):
+        return self.busy * self.worked // (2 * MS)
 
     def function(self, ms, *, output=None, first_ms=None, slow_calls=0, name=None):
         """It takes up to four times as long during its `slow_calls`."""

@@ -10,7 +10,9 @@ from truelap.bench.stopwatch import Stopwatch
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Trial, Variant
-from truelap.model.units import duration
+from truelap.model.units import duration, share
+
+_BUSY = 0.1
 
 
 def run_trial(
@@ -32,6 +34,7 @@ def run_trial(
         for watch in group:
             _build(watch, check, may_refuse=place == 0)
         _run_group(group, trial, advance)
+    trial.notes += _busy_notes(watches)
 
 
 def _build(watch: Stopwatch, check: Callable[[Stopwatch], None], *, may_refuse: bool) -> None:
@@ -126,4 +129,15 @@ def _overhead_notes(group: list[Stopwatch], trial: Trial) -> Iterator[Note]:
             "overhead",
             f"Each sample includes {duration(idle)} for the clock and the wait for the device, "
             f"which pulls ratios towards 1 for {'; '.join(short)}. Give each call more work.",
+        )
+
+
+def _busy_notes(watches: Sequence[Stopwatch]) -> Iterator[Note]:
+    retaken = sum(watch.retaken for watch in watches)
+    samples = sum(len(watch.variant.samples) for watch in watches)
+    if retaken > _BUSY * samples:
+        yield Note(
+            "busy",
+            f"Another thread or process interrupted {share(retaken, samples)} of the samples, "
+            "which were taken again. The times lean towards calls that ran undisturbed.",
         )

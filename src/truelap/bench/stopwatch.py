@@ -12,6 +12,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from truelap import devices
+from truelap.bench.scheduler import preemptions
 from truelap.bench.signatures import needs_argument
 from truelap.model.trial import Variant
 
@@ -19,16 +20,20 @@ _SHORTEST_SAMPLE_NS = 1_000_000
 _LONGEST_BATCH_NS = 50_000_000
 _SAMPLE_OVER_IDLE = 100
 _LONGEST_FORCED_WARMUP_NS = 250_000_000
+_TIME_SLICE_NS = 3_000_000
+_RETAKES = 4
 _WINDOW = 3
+_RECENT = 10
 _STILL_FALLING = 0.98
 
 
 @dataclass(frozen=True)
 class Rig:
-    """The clock, the wait for the devices, and the dice."""
+    """All that timing needs from the machine."""
 
     now: Callable[[], int] = perf_counter_ns
     sync: Callable[[], object] | None = None
+    preemptions: Callable[[], int] = preemptions
     dice: random.Random = field(default_factory=random.Random)
     """Its own: the program's seed must neither steer the order of calls nor be advanced by it."""
 
@@ -65,6 +70,7 @@ class Stopwatch:
         self.spent_ns = 0.0
         """What counts against the budget: the samples, their set-up, and the warm-up."""
         self.warm_ns, self.idle_ns = math.inf, 0.0
+        self.retaken = 0
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -103,7 +109,7 @@ class Stopwatch:
         times: list[float] = [self._watch_memory()]
         while True:
             # A call that needs its set-up cannot be repeated without it.
-            calls = 1 if self._setup else math.ceil(target / min(times[-_WINDOW:]))
+            calls = 1 if self._setup else max(round(target / min(times[-_RECENT:])), 1)
             variant.calls_per_sample = calls
             times.append(self._time(calls, self.prepare())[0] / calls)
             variant.warmup_calls += calls
@@ -111,14 +117,25 @@ class Stopwatch:
             # Some compilers do their work in the second call, or the third.
             out_of_time = elapsed >= most and 2 * times[-1] > times[-2]
             if out_of_time or (elapsed >= least and falling is False):
-                self.warm_ns, self.spent_ns = min(times[-_WINDOW:]), min(elapsed, most)
+                self.warm_ns, self.spent_ns = min(times[-_RECENT:]), min(elapsed, most)
                 return not falling
 
     def sample(self, round_: int) -> None:
-        """Take this round's sample."""
-        calls, began = self.variant.calls_per_sample, self.rig.now()
-        self.variant.samples[round_] = self._time(calls, self.prepare())[0] / calls
-        self.spent_ns += max(self.rig.now() - began, 1)
+        """Take this round's sample, and again if the processor was taken away during it.
+
+        Beside a busy process half of all short samples are many times too long, which is more
+        than a median can ignore. A long sample is always interrupted, and averages that out.
+        """
+        rig, calls, began = self.rig, self.variant.calls_per_sample, self.rig.now()
+        retakes = _RETAKES if self.warm_ns * calls < _TIME_SLICE_NS else 0
+        for attempt in range(retakes + 1):
+            arguments, before = self.prepare(), rig.preemptions()
+            ns = self._time(calls, arguments)[0]
+            if rig.preemptions() == before:
+                break
+            self.retaken += attempt == 0 < retakes
+        self.variant.samples[round_] = ns / calls
+        self.spent_ns += max(rig.now() - began, 1)
 
     def _watch_memory(self) -> int:
         """Time one call, and record how far it raised the device's memory."""
