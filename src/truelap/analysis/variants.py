@@ -8,7 +8,8 @@ from truelap.analysis.confidence import Estimate, fewest_samples, running_median
 from truelap.model.trial import Trial, Variant
 
 _MOST_PATIENCE = 100
-"""Beyond this many times the samples, a wider threshold is the only useful advice."""
+"""Beyond this many times the samples, more of them is no useful advice."""
+_WIDEST = 0.25
 
 
 def round_ratios(variant: Variant, other: Variant) -> list[float]:
@@ -89,12 +90,13 @@ def _advice(variant: Variant, ratio: Estimate | None, trial: Trial) -> str:
     size, limit = abs(math.log(ratio.value)), math.log1p(trial.settings.threshold)
     room = size if size > limit else limit - size
     times = max((math.log(ratio.high / ratio.low) / 2 / max(room, 1e-9)) ** 2, 2)
-    wider = f"a threshold of {math.ceil(100 * (max(ratio.high, 1 / ratio.low) - 1))}%"
+    reach = max(ratio.high, 1 / ratio.low) - 1
+    other = f"a threshold of {math.ceil(100 * reach)}%" if reach < _WIDEST else "a quieter machine"
     if times > _MOST_PATIENCE:
-        return f"More samples will hardly help: {wider} or a quieter machine would settle it."
+        return f"More samples will hardly help, but {other} would."
     sampled = sum(variant.samples.values()) * variant.calls_per_sample / 1e9
     seconds = math.ceil(times * max(sampled, trial.settings.seconds_per_variant))
-    return f"About {seconds:,} seconds per variant should settle it, or {wider}."
+    return f"About {seconds:,} seconds per variant should settle it, or {other}."
 
 
 def _recommendation(group: Sequence[Variant], trial: Trial) -> dict[str, Any]:

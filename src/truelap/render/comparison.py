@@ -126,7 +126,8 @@ def _table(data: Data, group: Data) -> Table:
         "memory": _cell("peak_memory_bytes", _size),
     }
     shown = {title: cell for title, cell in columns.items() if any(cell(it) != "-" for it in rows)}
-    first = (f"{duration(row['first_call_ns'])}" if row["first_call_ns"] else "-" for row in rows)
+    first = map(_cell("first_call_ns", duration), rows)
+    called = any(row["first_call_ns"] for row in rows)
     return Table(
         title=group["group"] or ("Time of a call" if alone else "Variants"),
         header=["variant", *shown],
@@ -134,7 +135,7 @@ def _table(data: Data, group: Data) -> Table:
             Row(own_name(row), [cell(row) for cell in shown.values()], _details(row, data))
             for row in rows
         ],
-        footer=f"First call{'' if alone else 's, in that order'}: {', '.join(first)}.",
+        footer=f"First call{'' if alone else 's, in that order'}: {', '.join(first)}." * called,
     )
 
 
