@@ -80,6 +80,15 @@ def test_a_comment_accepts_its_own_statement_only():
     assert [row["op"] for row in found.to_dict()["accepted"]] == ["cpu", "tolist", "bool"]
 
 
+def test_a_remedy_is_spelt_out_once():
+    with truelap.find_syncs() as found:
+        x = torch.ones(2, device="cuda")
+        x.cpu()
+        x.tolist()
+    report = found.render()
+    assert (report.count("Copies to the host"), report.count("Same remedy as cpu at")) == (1, 1)
+
+
 def test_host_work_alone_is_not_a_clean_bill():
     with truelap.find_syncs() as found:
         torch.ones(3).sum().item()

@@ -53,8 +53,8 @@ def _rows(syncs: Rows) -> list[Row]:
         if sync["inside"]:
             details.append("Inside " + ", ".join(sync["inside"]))
         first = advised.get(sync["advice"])
-        details.append(f"As for {first}." if first else sync["advice"])
-        advised.setdefault(sync["advice"], line)
+        details.append(f"Same remedy as {first}." if first else sync["advice"])
+        advised.setdefault(sync["advice"], f"{sync['op']} at {line}")
         rows.append(Row(line, (sync["op"], f"{sync['count']:,}"), details))
     return rows
 
