@@ -10,8 +10,11 @@ from truelap.analysis.blocking import find_waits
 from truelap.analysis.places import Places
 from truelap.analysis.slices import SPARE, UNLAUNCHED, Slices, slice_host_time
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, covered_before, sum_by
+from truelap.model.intervals import NONE, Ints, batches, covered_before, sum_by
 from truelap.model.recording import Recording
+
+Postings = tuple[Ints, Ints]
+"""Owners and amounts. Few spans have any, so they are not kept by span."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,19 +22,37 @@ class Ledger:
     """Figures for each owner of host time: a span by its row, or one of the spare places."""
 
     self_ns: Ints
-    device_ns: Ints
-    waited_ns: Ints
-    charged_ns: Ints
+    device: Postings
+    waited: Postings
+    charged: Postings
+
+    @property
+    def device_ns(self) -> Ints:
+        """The work that each launched."""
+        return sum_by(*self.device, len(self.self_ns))
+
+    @property
+    def waited_ns(self) -> Ints:
+        """How long each waited for others' work."""
+        return sum_by(*self.waited, len(self.self_ns))
+
+    @property
+    def charged_ns(self) -> Ints:
+        """How long others waited for each one's work."""
+        return sum_by(*self.charged, len(self.self_ns))
 
     def table(self, owners: Ints) -> pl.DataFrame:
         """The figures of some owners, with their true time."""
         self_ns, waited_ns = self.self_ns[owners], self.waited_ns[owners]
+        true_ns = self.charged_ns[owners]
+        true_ns += self_ns
+        true_ns -= waited_ns
         return pl.DataFrame(
             {
                 "self_ns": self_ns,
                 "device_ns": self.device_ns[owners],
                 "waited_ns": waited_ns,
-                "true_ns": self_ns - waited_ns + self.charged_ns[owners],
+                "true_ns": true_ns,
             }
         )
 
@@ -66,13 +87,18 @@ class Books:
     def post(self, slices: Slices, work_owner: Ints) -> Ledger:
         """Add up the figures under some ownership of the host's time and the device's work."""
         timeline, size = self.timeline, len(self.timeline) + SPARE
-        waited = covered_before(self.charges.start, self.charges.end, slices.edges)
-        self_ns = sum_by(slices.owner, np.diff(slices.edges), size)
+        self_ns = np.zeros(size, np.int64)
+        waiters, waited = [], []
+        for batch in batches(len(slices.owner)):
+            owner, edges = slices.owner[batch], slices.edges[batch.start : batch.stop + 1]
+            np.add.at(self_ns, owner, np.diff(edges))
+            waits = np.diff(covered_before(self.charges.start, self.charges.end, edges))
+            waiters.append(owner[waits > 0])
+            waited.append(waits[waits > 0])
         self_ns[NONE] = 0
-        work_ns = timeline.end[timeline.work] - timeline.start[timeline.work]
         return Ledger(
             self_ns=self_ns,
-            device_ns=sum_by(work_owner, work_ns, size),
-            waited_ns=sum_by(slices.owner, np.diff(waited), size),
-            charged_ns=sum_by(work_owner, self.waited_for, size),
+            device=(work_owner, timeline.lengths(timeline.work)),
+            waited=(np.concatenate(waiters), np.concatenate(waited)),
+            charged=(work_owner, self.waited_for),
         )

@@ -11,6 +11,7 @@ import polars as pl
 from truelap.analysis.activity import Times
 from truelap.analysis.findings.finding import Finding
 from truelap.analysis.operators import ranked
+from truelap.analysis.snapshot import from_snapshot
 from truelap.analysis.stragglers import find_straggler, match
 from truelap.analysis.summary import doing_in, summarise, view_of
 from truelap.analysis.tables import Tables
@@ -58,7 +59,7 @@ def tables_of(recording: Recording, communication: str | None = None) -> Tables:
     """The analysis of a recording, of one rank or many."""
     if recording.tracks["rank"].n_unique() > 1:
         return MergedTables(RanksInMemory(recording), communication)
-    return Tables(recording)
+    return from_snapshot(recording)
 
 
 class MergedTables(Tables):
@@ -67,7 +68,7 @@ class MergedTables(Tables):
     def __init__(self, ranks: Ranks, communication: str | None = None) -> None:
         self._ranks = ranks
         self._summaries = ranks.map(partial(summarise, pattern=communication))
-        self._views = {"op": _merged_view(self._joined("ops").drop("rank"))}
+        self.views = {"op": _merged_view(self._joined("ops").drop("rank"))}
 
     @cached_property
     def recording(self) -> Recording:  # type: ignore[override]
@@ -149,7 +150,8 @@ class MergedTables(Tables):
         return _merged_view(pl.concat(view for _, view in views))
 
     @cached_property
-    def _walls(self) -> dict[int, int]:
+    def walls(self) -> dict[int, int]:
+        """How long each rank was recorded for."""
         return dict(self.ranks.select("rank", "wall_ns").iter_rows())
 
     def _doing(self, rank: int, windows: Times) -> list[tuple[str, int]]:

@@ -9,9 +9,16 @@ import polars as pl
 from truelap.analysis.books import Books, Ledger
 from truelap.analysis.slices import BACKWARD, OUTSIDE, UNLAUNCHED
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import Ints, among, covered_by_group
+from truelap.model.intervals import (
+    Ints,
+    among,
+    covered_by_group,
+    in_batches,
+    middle_and_most,
+    sum_by,
+)
 from truelap.model.kinds import MARKS, RUNTIME_CALLS, Kind
-from truelap.model.recording import interned, renamed
+from truelap.model.recording import codes, interned, renamed
 
 OUTSIDE_OPERATORS = "[outside operators]"
 WAITING_FOR_BACKWARD = "[waiting for backward]"
@@ -64,7 +71,7 @@ def operator_calls(books: Books) -> pl.DataFrame:
     has_row |= ledger.self_ns[: len(timeline)] > 0
     has_row[books.launcher[books.launcher >= 0]] = True
     spare = [it for it in _SPARE_NAMES if ledger.self_ns[it] or (books.launcher == it).any()]
-    owners = np.append(np.flatnonzero(has_row), spare).astype(np.int32)
+    owners = np.concatenate((np.flatnonzero(has_row), spare), dtype=np.int32, casting="unsafe")
     is_operator = np.append(timeline.kind[has_row] == Kind.OPERATOR, np.zeros(len(spare), bool))
     return call_table(ledger, owners, row_names(timeline, owners)).with_columns(timed=is_operator)
 
@@ -81,20 +88,25 @@ def with_span_column(books: Books, calls: pl.DataFrame, column: str, alias: str)
 
 def row_names(timeline: Timeline, owners: Ints) -> pl.Series:
     """The row of the operator table in which each owner's time appears."""
-    places = np.flatnonzero(owners >= 0)
-    kind, span_names = timeline.kind[owners[places]], timeline.spans["name"]
-    groups = [places[kind == Kind.OPERATOR], np.flatnonzero(owners < 0)]
-    spare = [_SPARE_NAMES.get(-owner, "") for owner in range(1 - min(_SPARE_NAMES))]
-    names = [span_names.gather(owners[groups[0]]), interned(spare, -owners[groups[1]])]
+    names = timeline.spans["name"]
+    kind = np.where(owners < 0, np.uint8(len(Kind)), timeline.kind[owners.clip(0)])
+    spare = np.flatnonzero(owners < 0)
+    spare_names = [_SPARE_NAMES.get(-owner, "") for owner in range(1 - min(_SPARE_NAMES))]
+    # The bracketed names go after the spans' own, and one gather picks from them all.
+    choices, choice = [names], owners.astype(np.int32)
+
+    def offer(places: Ints, offered: pl.Series) -> None:
+        choice[places] = sum(map(len, choices)) + np.arange(len(places))
+        choices.append(offered.alias("name"))
+
+    offer(spare, interned(spare_names, -owners[spare]))
     for kinds, bracket in (
         (RUNTIME_CALLS, lambda name: f"[{name}]"),
         (MARKS, lambda name: f"[in {without_step_number(name)}]"),
     ):
-        groups.append(places[among(kind, kinds)])
-        names.append(renamed(span_names.gather(owners[groups[-1]]), bracket))
-    order = np.empty(len(owners), np.int32)
-    order[np.concatenate(groups)] = np.arange(len(owners))
-    return pl.concat([each.alias("name") for each in names], rechunk=True).gather(order)
+        places = np.flatnonzero(among(kind, kinds))
+        offer(places, renamed(names.gather(owners[places]), bracket))
+    return pl.concat(choices).gather(choice.astype(np.uint32))
 
 
 def without_step_number(name: str) -> str:
@@ -107,29 +119,26 @@ def tally(timeline: Timeline, calls: pl.DataFrame, keys: Sequence[str]) -> pl.Da
 
     Where a call is `timed`, its host time is its whole span; elsewhere, its self time.
     """
-    timed = calls["timed"].to_numpy()
-    rows = calls["owner"].to_numpy()[timed]
-    start, end = timeline.start[rows], timeline.end[rows]
-    length = calls["self_ns"].to_numpy().copy()
-    length[timed] = end - start
+    timed, owner, self_ns = (calls[key].to_numpy() for key in ("timed", "owner", "self_ns"))
     group, size = _groups(calls, keys)
-    covered = covered_by_group(group[timed], start, end, size)
-    table = (
-        calls.with_columns(group=group, length=length)
-        .group_by("group")
-        .agg(
-            pl.col(*keys).first(),
-            pl.col("self_ns", "device_ns", "waited_ns", "true_ns").sum(),
-            calls=pl.len().cast(pl.Int64),
-            host_ns=(pl.col("self_ns") * ~pl.col("timed")).sum(),
-            median_ns=pl.col("length").median().round().cast(pl.Int64),
-            max_ns=pl.col("length").max(),
-        )
+    counts = np.bincount(group, minlength=size)
+    start = timeline.start[owner.clip(0)]
+    length = in_batches(
+        lambda is_timed, rows, own: np.where(is_timed, timeline.lengths(rows), own),
+        *(timed, owner, self_ns),
     )
-    table = table.with_columns(
-        pl.col(*keys).cast(pl.String), pl.col("host_ns") + covered[table["group"].to_numpy()]
-    )
-    return ranked(table.select(*keys, "calls", *FIGURES), "true_ns")
+    median, most = middle_and_most(group, length, counts)
+    length *= timed
+    host = covered_by_group(group, start, np.add(start, length, out=length), size)
+    host += sum_by(group[~timed], self_ns[~timed], size)
+
+    example = np.zeros(size, np.int64)
+    example[group] = np.arange(len(group), dtype=np.int32)
+    used = np.flatnonzero(counts)
+    sums = {key: sum_by(group, calls[key].to_numpy(), size)[used] for key in FIGURES[1:5]}
+    table = calls.select(keys)[example[used]].cast(pl.String)
+    figures = {"calls": counts[used], "host_ns": host[used], **sums}
+    return ranked(table.with_columns(**figures, median_ns=median, max_ns=most), "true_ns")
 
 
 def ranked(table: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -141,9 +150,7 @@ def ranked(table: pl.DataFrame, column: str) -> pl.DataFrame:
 
 def _groups(calls: pl.DataFrame, keys: Sequence[str]) -> tuple[Ints, int]:
     """Number the distinct values of some interned columns."""
-    group = np.zeros(calls.height, np.int64)
-    for key in keys:
-        code = (calls[key].to_physical().cast(pl.Int64) + 1).fill_null(0).to_numpy()
-        first = not group.any()
-        group = code if first else np.unique(group << 32 | code, return_inverse=True)[1]
-    return group, int(group.max(initial=-1)) + 1
+    group, *others = (codes(calls[key].fill_null("")) for key in keys)
+    for code in others:
+        group = np.unique(group.astype(np.int64) << 32 | code, return_inverse=True)[1]
+    return group, int(group.max(initial=0)) + 1

@@ -76,7 +76,7 @@ class Places:
             {
                 "row": np.arange(len(timeline)),
                 "part": timeline.part[timeline.track],
-                "node": timeline.column("node").cast(pl.Int64),
+                "node": timeline.column("autograd_node").cast(pl.Int64),
                 "backward": timeline.column("backward").cast(pl.Boolean),
             }
         ).drop_nulls("node")

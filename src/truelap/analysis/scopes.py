@@ -87,7 +87,8 @@ def _table(
     books: Books, ledger: Ledger, rows: Ints, names: pl.Series, outside: str, *, timed: bool = True
 ) -> pl.DataFrame:
     spare = {OUTSIDE: outside, BACKWARD: WAITING_FOR_BACKWARD, UNLAUNCHED: LAUNCH_NOT_RECORDED}
-    spare = {it: name for it, name in spare.items() if ledger.self_ns[it] or ledger.device_ns[it]}
+    device_ns = ledger.device_ns
+    spare = {it: name for it, name in spare.items() if ledger.self_ns[it] or device_ns[it]}
     names.append(interned(list(spare.values()), np.arange(len(spare))))
     owners = np.append(rows, list(spare)).astype(np.int32)
     calls = call_table(ledger, owners, names).with_columns(timed=(owners >= 0) & timed)

@@ -31,7 +31,7 @@ def slice_host_time(timeline: Timeline) -> Slices:
     """Give each instant to the first claimant that holds it."""
     host = timeline.rows(*HOST_EVENTS)
     backward_start, backward_end = _backward_on_main(timeline, host)
-    edges = distinct(timeline.start[host], timeline.end[host], backward_start, backward_end)
+    edges = _edges(timeline, host, backward_start, backward_end)
     first, last = (times[timeline.has_role("main")] for times in timeline.host_extents)
 
     owner = timeline.operators.at(edges[:-1])
@@ -44,6 +44,17 @@ def slice_host_time(timeline: Timeline) -> Slices:
         free = np.flatnonzero(owner == NONE)
         owner[free] = claimant.at(edges[free])
     return Slices(edges, owner)
+
+
+def _edges(timeline: Timeline, host: Ints, *more: Ints) -> Ints:
+    """Sorted in place and left with repeats, which are only slices of no length."""
+    size = len(host)
+    edges = np.empty(2 * size + sum(map(len, more)), np.int64)
+    np.take(timeline.start, host, out=edges[:size], mode="clip")
+    np.take(timeline.end, host, out=edges[size : 2 * size], mode="clip")
+    np.concatenate(more, out=edges[2 * size :])
+    edges.sort()
+    return edges
 
 
 def _all_owned_by(owner: int, start: Ints, end: Ints) -> Nest:

@@ -40,7 +40,7 @@ class Tables:
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self._views: dict[str, pl.DataFrame] = {}
+        self.views: dict[str, pl.DataFrame] = {}
 
     @cached_property
     def books(self) -> Books:
@@ -59,9 +59,9 @@ class Tables:
 
     def view(self, by: str = "op") -> pl.DataFrame:
         """True time by one of `VIEWS`."""
-        if by not in self._views:
-            self._views[by] = self._make_view(by)
-        return self._views[by]
+        if by not in self.views:
+            self.views[by] = self._make_view(by)
+        return self.views[by]
 
     def rows(self, view: View) -> pl.DataFrame:
         """Every row of a view, in its order."""
@@ -116,7 +116,7 @@ class Tables:
     @property
     def several_ranks(self) -> bool:
         """Whether rows need to say which rank they are of."""
-        return len(self._walls) > 1
+        return len(self.walls) > 1
 
     @cached_property
     def threads(self) -> pl.DataFrame:
@@ -132,7 +132,7 @@ class Tables:
     def devices(self) -> pl.DataFrame:
         """One row for each device, idle for whatever part of its rank's time it was not busy."""
         devices = device_table(self.books.timeline)
-        wall = pl.Series([self._walls[rank] for rank in devices["rank"]], dtype=pl.Int64)
+        wall = pl.Series([self.walls[rank] for rank in devices["rank"]], dtype=pl.Int64)
         return devices.select("rank", "device", "busy_ns", "name").insert_column(
             3, (wall - devices["busy_ns"]).alias("idle_ns")
         )
@@ -140,7 +140,7 @@ class Tables:
     @property
     def wall_ns(self) -> int:
         """How long the longest rank was recorded for."""
-        return max(self._walls.values(), default=0)
+        return max(self.walls.values(), default=0)
 
     @cached_property
     def notes(self) -> tuple[Note, ...]:
@@ -172,5 +172,6 @@ class Tables:
         return VIEWS[by](self.books)
 
     @cached_property
-    def _walls(self) -> dict[int, int]:
+    def walls(self) -> dict[int, int]:
+        """How long each rank was recorded for."""
         return wall_by_rank(self.books.timeline)

@@ -33,7 +33,9 @@ class Timeline:
         first, last = extents(self.track, start, end, self.tracks.height)
         self._shift = end_to_end(first, last)
         self._track_starts = first + self._shift
-        self.start, self.end = start + self._shift[self.track], end + self._shift[self.track]
+        self.start, self.end = self._shift[self.track], self._shift[self.track]
+        self.start += start
+        self.end += end
 
         self.part = codes(self.tracks["part"])
         used = np.flatnonzero(last - first + np.abs(first))
@@ -59,6 +61,12 @@ class Timeline:
         if rows is None:
             return self.spans[name]
         return self.spans[name].gather(pl.Series(rows).scatter(np.flatnonzero(rows < 0), None))
+
+    def lengths(self, rows: Ints) -> Ints:
+        """How long some spans lasted."""
+        some = rows.clip(0)
+        length: Ints = self.end[some] - self.start[some]
+        return length
 
     def outermost(self, rows: Ints) -> Ints:
         """Those of some spans that no other of them holds."""
@@ -119,7 +127,8 @@ class Timeline:
             part = self.part[self.track[rows]]
             return pl.DataFrame({"row": rows, "part": part, "link": link.gather(rows)})
 
-        callers = np.flatnonzero(among(self.kind, HOST_EVENTS) & link.is_not_null().to_numpy())
+        wanted = link.is_in(link.gather(self.work).drop_nulls().implode()).fill_null(False)
+        callers = np.flatnonzero(among(self.kind, HOST_EVENTS) & wanted.to_numpy())
         pairs = linked(self.work).join(linked(callers), on=["part", "link"], suffix="_launch")
         return self._closest(pairs["row"].to_numpy(), pairs["row_launch"].to_numpy())
 

@@ -142,9 +142,10 @@ class Profile(Result):
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
         if suffix == ".truelap":
+            from truelap.analysis.snapshot import with_snapshot
             from truelap.model.saved import pack, write_archive
 
-            write_archive(pack(self._tables.recording), file)
+            write_archive(pack(with_snapshot(self._tables)), file)
         elif suffix == ".html":
             from truelap.render.html import profile_page
 

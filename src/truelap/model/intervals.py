@@ -1,6 +1,6 @@
 """Arithmetic on many half-open intervals at once, none of it quadratic."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ Mask = NDArray[np.bool_]
 NONE = -1
 """In an array of indices: no such row."""
 
-_QUERIES_AT_ONCE = 1 << 17
+_BATCH = 1 << 16
 _MARGIN_NS = 1_000_000
 
 
@@ -32,11 +32,15 @@ class Nest:
 
     def at(self, time: Ints) -> Ints:
         """The innermost interval open at each time."""
-        return self.around(time, time + 1)
+        return in_batches(lambda some: self.around(some, some + 1), time)
 
     def around(self, start: Ints, end: Ints) -> Ints:
         """The innermost interval that holds the whole of each given one."""
-        return self._last_to_reach(np.searchsorted(self._start, start, side="right"), end)
+        return in_batches(
+            lambda *some: self._last_to_reach(self._start.searchsorted(some[0], "right"), some[1]),
+            start,
+            end,
+        )
 
     def parents(self, rows: Ints | None = None) -> Ints:
         """The innermost other interval that holds each of ours, or each of some of them."""
@@ -62,16 +66,28 @@ class Nest:
     def _last_to_reach(self, counts: Ints, times: Ints) -> Ints:
         """Among the first `count` intervals, the last that ends at `time` or later."""
         found = np.full(len(counts), NONE, np.int32)
-        for first in range(0, len(counts), _QUERIES_AT_ONCE):
-            batch = slice(first, first + _QUERIES_AT_ONCE)
-            asking = first + np.flatnonzero(self._reach[counts[batch]] >= times[batch])
-            count, time = counts[asking], times[asking]
-            while len(asking):
-                found[asking] = count - 1
-                missed = np.flatnonzero(self._end[count - 1] < time)
-                asking, count, time = asking[missed], count[missed], time[missed]
-                count -= np.where(self._block_ends[count - 1] < time, count & -count, 1)
+        asking = np.flatnonzero(self._reach[counts] >= times)
+        count, time = counts[asking], times[asking]
+        while len(asking):
+            found[asking] = count - 1
+            missed = np.flatnonzero(self._end[count - 1] < time)
+            asking, count, time = asking[missed], count[missed], time[missed]
+            count -= np.where(self._block_ends[count - 1] < time, count & -count, 1)
         return self._answers[found]
+
+
+def batches(size: int) -> Iterator[slice]:
+    """Slices of a long array, whose temporaries fit in the processor's cache."""
+    return (slice(first, first + _BATCH) for first in range(0, max(size, 1), _BATCH))
+
+
+def in_batches(function: Callable[..., Ints], *arrays: Ints) -> Ints:
+    """An element-wise function of some arrays, a batch at a time."""
+    size = len(arrays[0])
+    result = np.empty(size, function(*(array[:0] for array in arrays)).dtype)
+    for batch in batches(size):
+        result[batch] = function(*(array[batch] for array in arrays))
+    return result
 
 
 def latest_end_before(end: Ints) -> Ints:
@@ -96,25 +112,51 @@ def covered_before(start: Ints, end: Ints, time: Ints) -> Ints:
     """How much of some sorted, disjoint intervals lies before each time."""
     if not len(start):
         return np.zeros(len(time), np.int64)
-    begun = np.searchsorted(start, time, side="right")
     total = np.append(0, np.cumsum(end - start))
-    still_to_run = np.maximum(np.append(np.iinfo(np.int64).min // 2, end)[begun] - time, 0)
-    covered: Ints = total[begun] - still_to_run
-    return covered
+    last_end = np.append(np.iinfo(np.int64).min // 2, end)
+
+    def covered(some: Ints) -> Ints:
+        begun = np.searchsorted(start, some, side="right")
+        before: Ints = total[begun] - np.maximum(last_end[begun] - some, 0)
+        return before
+
+    return in_batches(covered, time)
 
 
 def covered_by_group(group: Ints, start: Ints, end: Ints, size: int) -> Ints:
     """The length of each group's union. Within a group, intervals come sorted by start."""
-    order = np.argsort(group.astype(np.min_scalar_type(size)), kind="stable")
-    group, start, end = group[order], start[order], end[order]
-    # Ranks stand in for the ends, so that a running maximum can restart in each group
-    # without overflow.
-    by_end = np.argsort(end, kind="stable")
-    key = group.astype(np.int64) * len(end)
-    key[by_end] += np.arange(len(end))
-    latest = end[by_end[np.maximum.accumulate(key)[:-1] % max(len(end), 1)]]
-    np.maximum(start[1:], latest, out=start[1:], where=group[1:] == group[:-1])
-    return sum_by(group, np.maximum(end - start, 0), size)
+    covered, reached = np.zeros(size, np.int64), np.full(size, np.iinfo(np.int64).min)
+    for batch in batches(len(group)):
+        order = np.argsort(group[batch].astype(np.min_scalar_type(size)), kind="stable")
+        of, first, last = group[batch][order], start[batch][order], end[batch][order]
+        # Ranks stand in for the ends, so that a running maximum can restart in each group
+        # without overflow.
+        by_end = np.argsort(last, kind="stable")
+        key = of.astype(np.int64) * len(last)
+        key[by_end] += np.arange(len(last))
+        latest = last[by_end[np.maximum.accumulate(key)[:-1] % max(len(last), 1)]]
+        np.maximum(first[1:], latest, out=first[1:], where=of[1:] == of[:-1])
+        np.add.at(covered, of, np.maximum(last - np.maximum(first, reached[of]), 0))
+        np.maximum.at(reached, of, last)
+    return covered
+
+
+def middle_and_most(group: Ints, values: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """The median and the largest of each group that has members. No value is negative."""
+    bits = int(values.max(initial=0)).bit_length()
+    if bits + len(counts).bit_length() < 63:
+        # Packed into one number, a pair sorts several times faster.
+        ordered = group.astype(np.int64)
+        ordered <<= bits
+        ordered |= values
+        ordered.sort()
+        ordered &= (1 << bits) - 1
+    else:
+        ordered = values[np.lexsort((values, group))]
+    counts = counts[counts > 0]
+    ends = np.cumsum(counts)
+    low, high = ordered[ends - counts // 2 - 1], ordered[ends - (counts + 1) // 2]
+    return (low + high + 1) // 2, ordered[ends - 1]
 
 
 def sum_by(group: Ints, values: Ints, size: int) -> Ints:

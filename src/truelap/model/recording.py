@@ -64,9 +64,13 @@ class Recording:
 
 def in_order(spans: pl.DataFrame) -> pl.DataFrame:
     """Sort spans as a recording needs them. Equal spans keep their order."""
-    track, start, end = (spans[name].to_numpy() for name in ("track", "start_ns", "end_ns"))
+    return spans[span_order(*(spans[name].to_numpy() for name in ("track", "start_ns", "end_ns")))]
+
+
+def span_order(track: Ints, start: Ints, end: Ints) -> Ints:
+    """The rows in that order."""
     track = track.astype(np.min_scalar_type(track.max(initial=0)))
-    return spans[np.lexsort((-end, start, track))]
+    return np.lexsort((-end, start, track)).astype(np.uint32)
 
 
 def side_by_side(recordings: Sequence[Recording]) -> Recording:

@@ -5,7 +5,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +16,7 @@ from truelap.model.notes import Note
 from truelap.model.recording import SPANS, TRACKS, Recording
 
 VERSION = 1
+CACHE = "cache"
 _MANIFEST = "truelap.json"
 _UNREADABLE = (
     zipfile.BadZipFile,
@@ -101,6 +102,15 @@ def unpack(archive: Archive, path: Path) -> Recording:
     except _UNREADABLE as error:
         raise _damaged(path, error) from error
     return Recording(spans, tracks, tables, archive.notes, archive.metadata)
+
+
+def without_cache(saved: Recording) -> Recording:
+    """The recording, less the results that were saved beside it."""
+    return replace(
+        saved,
+        tables={name: it for name, it in saved.tables.items() if not name.startswith(f"{CACHE}.")},
+        metadata={key: value for key, value in saved.metadata.items() if key != CACHE},
+    )
 
 
 def _damaged(path: Path, error: Exception) -> TruelapError:

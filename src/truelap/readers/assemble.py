@@ -11,11 +11,8 @@ from truelap.model.intervals import (
     Ints,
     Mask,
     among,
+    covered_by_group,
     distinct,
-    end_to_end,
-    extents,
-    sum_by,
-    trim_overlaps,
 )
 from truelap.model.kinds import HOST_EVENTS, WORK, Kind
 from truelap.model.names import BACKWARD_OPERATOR
@@ -25,9 +22,9 @@ from truelap.model.recording import (
     TRACKS,
     Recording,
     codes,
-    in_order,
     interned,
     matching,
+    span_order,
 )
 from truelap.readers.batch import ABSENT, whole_number
 from truelap.readers.events import Events
@@ -70,13 +67,21 @@ def span_table(events: Events, kind: Ints, **columns: Ints | pl.Series) -> pl.Da
 def assemble(
     events: Events, spans: pl.DataFrame, device_names: Mapping[int, str] | None = None
 ) -> Recording:
-    """Put spans on tracks, in order and on the wall clock, and tell the threads' roles."""
+    """Put spans on tracks, in order and on the wall clock, and tell the threads' roles.
+
+    This empties `events` and `spans` as it goes, so that a large trace is held only once.
+    """
     track, tracks = _tracks(events, spans, device_names or {})
     origin = whole_number(events.header.get("baseTimeNanoseconds"))
-    spans = spans.drop("thread", "device").with_columns(
-        pl.col("start_ns", "end_ns") + (origin if 0 < origin < 2**62 else 0), track=track
-    )
-    spans = in_order(spans.select(*SPANS, pl.exclude(*SPANS)).cast(SPANS))
+    events.columns.clear()
+    for name in ("thread", "device"):
+        spans.drop_in_place(name)
+    order = span_order(codes(track), spans["start_ns"].to_numpy(), spans["end_ns"].to_numpy())
+    columns = {"track": track.gather(order)}
+    columns |= {name: spans.drop_in_place(name).gather(order) for name in spans.columns}
+    spans = pl.DataFrame(columns).select(*SPANS, pl.exclude(*SPANS)).cast(SPANS)
+    if 0 < origin < 2**62:
+        spans = spans.with_columns(pl.col("start_ns", "end_ns") + origin)
     _check_depth(spans)
     return Recording(
         spans=spans,
@@ -94,12 +99,9 @@ def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     """
     track, kind, size = codes(spans["track"]), codes(spans["kind"]), tracks.height
     start, end = spans["start_ns"].to_numpy(), spans["end_ns"].to_numpy()
-    shift = end_to_end(*extents(track, start, end, size))
 
     def time_in(chosen: Mask) -> Ints:
-        on = track[chosen]
-        first, last = start[chosen] + shift[on], end[chosen] + shift[on]
-        return sum_by(on, last - trim_overlaps(first, last), size)
+        return covered_by_group(track, start, np.where(chosen, end, start), size)
 
     host = among(kind, HOST_EVENTS)
     busy = time_in(host)

@@ -23,7 +23,7 @@ class Events:
     labels: list[Label]
     threads: list[Thread]
     texts: list[str]
-    columns: Mapping[str, Ints]
+    columns: dict[str, Ints]
     names: Mapping[Thread, str]
     header: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
@@ -93,26 +93,21 @@ def gather(batches: Iterable[Batch], wanted: Wanted) -> Events:
     labels, threads, texts = (defaultdict[Any, int](count().__next__) for _ in range(3))
     names: dict[Thread, str] = {}
     skipped: Counter[str] = Counter()
-    pieces: list[dict[str, Ints]] = []
+    blanks: dict[str, Any] = {key: kind(0) for key, kind in _ALWAYS.items()}
+    blanks |= dict.fromkeys(wanted.numbers, np.int64(ABSENT))
+    blanks |= dict.fromkeys(wanted.texts, np.int32(NONE))
+    growing = {key: _Column(blank) for key, blank in blanks.items()}
     spans = 0
     for batch in batches:
         places = {"label": _places(labels, batch.labels), "thread": _places(threads, batch.threads)}
         places |= dict.fromkeys(wanted.texts, _places(texts, batch.texts))
-        pieces.append(
-            {key: places[key][it] if key in places else it for key, it in batch.columns.items()}
-        )
+        for key, values in batch.columns.items():
+            growing[key].put(spans, places[key][values] if key in places else values)
         names |= batch.names
         skipped += batch.skipped
         EVENTS.check(spans := spans + len(batch.columns["start"]))
 
-    sizes = [len(piece["start"]) for piece in pieces]
-    blanks: dict[str, Any] = {key: kind(0) for key, kind in _ALWAYS.items()}
-    blanks |= dict.fromkeys(wanted.numbers, np.int64(ABSENT))
-    blanks |= dict.fromkeys(wanted.texts, np.int32(NONE))
-    columns = {
-        key: _joined([piece.pop(key, None) for piece in pieces], sizes, blank)
-        for key, blank in blanks.items()
-    }
+    columns = {key: growing.pop(key).finished(spans) for key in blanks}
     complete, unpaired = _pair_up(columns, list(labels))
     backwards = complete & (columns["end"] < columns["start"])
     if not (keep := complete & ~backwards).all():
@@ -135,14 +130,21 @@ def _places(known: Mapping[Any, int], keys: list[Any]) -> Ints:
     return np.array([*map(known.__getitem__, keys), NONE], np.int32)
 
 
-def _joined(pieces: list[Ints | None], sizes: list[int], blank: Any) -> Ints:
-    if all(piece is None for piece in pieces):
-        return np.broadcast_to(blank, sum(sizes))
-    filled = [
-        np.broadcast_to(blank, size) if piece is None else piece
-        for piece, size in zip(pieces, sizes, strict=True)
-    ]
-    return np.concatenate(filled)
+class _Column:
+    """Grows in place, and takes no room until an event has a value for it."""
+
+    def __init__(self, blank: Any) -> None:
+        self._blank, self._bytes = blank, bytearray()
+
+    def put(self, at: int, values: Ints) -> None:
+        self._bytes += self._blank.tobytes() * (at - len(self._bytes) // self._blank.itemsize)
+        self._bytes += values.astype(self._blank.dtype, copy=False).data
+
+    def finished(self, size: int) -> Ints:
+        if not self._bytes:
+            return np.broadcast_to(self._blank, size)
+        self.put(size, np.zeros(0, np.int8))
+        return np.frombuffer(self._bytes, self._blank.dtype)
 
 
 def _pair_up(columns: dict[str, Ints], labels: list[Label]) -> tuple[Mask, int]:

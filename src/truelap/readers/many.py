@@ -13,7 +13,7 @@ from typing import TypeVar
 from truelap.errors import TruelapError
 from truelap.model.notes import Note, counted
 from truelap.model.recording import Recording, by_rank, side_by_side
-from truelap.model.saved import is_archive, read_archive, unpack
+from truelap.model.saved import is_archive, read_archive, unpack, without_cache
 from truelap.readers.run import read_run
 from truelap.readers.source import Progress
 from truelap.readers.trace import read_trace
@@ -119,7 +119,7 @@ def size_of(path: Path) -> int:
 
 
 def _reduce_file(path: Path, reduce: Callable[[Recording], T]) -> list[tuple[int | None, T]]:
-    recording = read_one(path)
+    recording = without_cache(read_one(path))
     notes = tuple(Note(note.kind, f"{path.name}: {note.message}") for note in recording.notes)
     ranks = by_rank(replace(recording, notes=notes))
     return [(rank, reduce(each)) for rank, each in ranks]

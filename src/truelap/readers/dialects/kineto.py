@@ -65,15 +65,17 @@ def translate(events: Events) -> Recording:
     kind[_device_side_calls(events, kind, other)] = DROP
     name = _fold_compilation(events, kind)
     categories = [category for _, category, _ in events.labels]
-    detail = np.where(other, events["label"] + len(events.texts), events["shapes"])
-    pid = np.array([whole_number(pid) for pid, _ in events.threads], np.int64)[events["thread"]]
+    pids = np.array([whole_number(pid) for pid, _ in events.threads], np.int64)
     spans = span_table(
         events,
         kind,
         name=name,
         link=np.where(kind == Kind.OPERATOR, ABSENT, events["link"]),
-        device=np.where(events["device"] == ABSENT, pid, events["device"]),
-        detail=interned([*events.texts, *categories], detail),
+        device=np.where(events["device"] == ABSENT, pids[events["thread"]], events["device"]),
+        detail=interned(
+            [*events.texts, *categories],
+            np.where(other, events["label"] + len(events.texts), events["shapes"]),
+        ),
         **_places(events, kind),
         **({"group": interned(events.texts, events["group"])} if events.has("group") else {}),
     )
@@ -100,7 +102,7 @@ def _places(events: Events, kind: Ints) -> dict[str, Ints | pl.Series]:
     """The columns that tie spans to the user's lines, where the trace has what they need."""
     columns: dict[str, Ints | pl.Series] = {}
     if events.has("node"):
-        columns["node"] = np.where(events["node"] >= 0, events["node"], ABSENT)
+        columns["autograd_node"] = np.where(events["node"] >= 0, events["node"], ABSENT)
         columns["backward"] = pl.Series(events["forward_thread"] > 0)
     if events.has("line"):
         columns["source"] = interned(events.texts, events["line"])

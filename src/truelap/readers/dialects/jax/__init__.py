@@ -45,5 +45,6 @@ def translate(events: Events) -> Recording:
     """Jitted functions, read-backs and compilation are the operators."""
     host, work = linked(host_spans(events), work_spans(events))
     spans = pl.concat([host, work], how="diagonal_relaxed")
+    capped = _JSON_CAP - 1 <= len(events) <= _JSON_CAP
     recording = assemble(events, spans, device_names(events, work))
-    return recording.with_notes(_CAPPED) if _JSON_CAP - 1 <= len(events) <= _JSON_CAP else recording
+    return recording.with_notes(_CAPPED) if capped else recording
