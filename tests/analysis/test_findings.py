@@ -1,9 +1,13 @@
 """Each rule both ways: on traces built here, and on real ones."""
 
+import polars as pl
 import pytest
 
 import truelap
 from support.traces import US, Trace
+from truelap.analysis.tables import Tables
+from truelap.model.fallbacks import CALLS, Calls, Outcome
+from truelap.model.recording import Recording
 
 MS = 1000
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
@@ -71,6 +75,27 @@ def test_start_up_is_a_long_runtime_call_that_waits_for_nothing():
 
 def test_an_unexplained_wait():
     assert findings(Trace().sync("copy_", 0, 50 * MS))["unexplained-wait"]["cost_ns"] == 50e6
+
+
+@pytest.mark.parametrize(
+    ("outcome", "expected"),
+    [
+        ("ACCELERATED", []),
+        ("ON_PURPOSE", []),
+        ("FALLBACK", ["fallback"]),
+        ("RECOMPILE", ["recompile"]),
+    ],
+)
+def test_fallbacks_and_recompiles(outcome, expected):
+    calls = Calls(
+        system="s", name="fit", outcome=Outcome[outcome], ns=7, reason="why", source="a.py:3"
+    )
+    recording = Recording(tables={CALLS: pl.DataFrame([calls.row()])})
+    found = Tables(recording).findings
+    assert found.select("kind", "cost_ns", "source").rows() == [
+        (it, 7, "a.py:3") for it in expected
+    ]
+    assert all("why" in message for message in found["message"])
 
 
 def stepping(*lengths):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from truelap.analysis.scopes import LINE_NOT_RECORDED
 from truelap.analysis.tables import Tables
 from truelap.model.notes import Note
+from truelap.model.onnx import SESSIONS
 from truelap.model.view import View
 
 _SHAPES = "Record with `truelap run --shapes`, or `record_shapes=True` in torch.profiler."
@@ -29,5 +30,7 @@ def view_hints(tables: Tables, view: View) -> Iterator[Note]:
 def hints(tables: Tables, view: View) -> Iterator[Note]:
     """The same, and for people, how to find the line of the leading wait."""
     yield from view_hints(tables, view)
+    if SESSIONS in tables.outline.tables:
+        return  # ONNX Runtime waits inside its own code.
     if view.by == "op" and tables.waits.height and tables.waits["source"][0] is None:
         yield Note("no-lines", f"The waits have no lines, for want of stacks. {_STACKS}")

@@ -10,11 +10,11 @@ from truelap.analysis.books import Books
 from truelap.analysis.caveats import caveats
 from truelap.analysis.devices import device_table, kernel_table, work_totals
 from truelap.analysis.fallbacks import fallback_headline, fallback_line_table, fallback_table
-from truelap.analysis.findings import RULES
+from truelap.analysis.findings import RULES, fallback
 from truelap.analysis.findings.finding import Finding, finding_table
 from truelap.analysis.headline import headline, total_ns
 from truelap.analysis.laps import lap_table
-from truelap.analysis.nodes import node_table
+from truelap.analysis.nodes import latency_headline, node_table
 from truelap.analysis.operators import operator_table, ranked, shape_table
 from truelap.analysis.scopes import line_table, module_table, scope_table
 from truelap.analysis.steps import step_table
@@ -96,7 +96,7 @@ class Tables:
     @cached_property
     def findings(self) -> pl.DataFrame:
         """What to change, by cost."""
-        return finding_table(self.timeline_findings)
+        return finding_table([*self.timeline_findings, *fallback.find(self)])
 
     @cached_property
     def timeline_findings(self) -> list[Finding]:
@@ -157,8 +157,15 @@ class Tables:
         """The answer in words."""
         times = self.devices.select("busy_ns", "idle_ns").iter_rows()
         busiest = max((busy / (busy + idle) for busy, idle in times if busy), default=0.0)
-        parts = [headline(self.view(), self.waits, busiest), fallback_headline(self.fallbacks)]
-        return " ".join(filter(None, parts)) or "No operator was recorded."
+        parts = [
+            latency_headline(self.outline),
+            headline(self.view(), self.waits, busiest),
+            fallback_headline(self.fallbacks),
+        ]
+        return (
+            " ".join(filter(None, parts))
+            or "No operator was recorded, and no accelerator was called."
+        )
 
     @cached_property
     def spans(self) -> pl.DataFrame:

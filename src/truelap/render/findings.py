@@ -15,6 +15,8 @@ _TOP_STEPS = 6
 
 def finding_blocks(tables: Tables, view: View) -> Document:
     """The costliest findings, or nothing for a healthy profile."""
+    if tables.view().is_empty():
+        return []  # They could only repeat the fallbacks, which are then the whole report.
     findings = tables.findings
     shown = findings if view.top == 0 else findings.head(_TOP_FINDINGS)
     items = [

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from truelap.analysis.hints import hints
+from truelap.analysis.nodes import nodes_of_each_type
 from truelap.analysis.operators import WAITING_FOR_BACKWARD
 from truelap.analysis.tables import Tables
 from truelap.model.names import short_name, short_path
@@ -62,11 +63,15 @@ def _main_table(tables: Tables, view: View, rows: pl.DataFrame) -> Iterator[Bloc
     else:
         total = tables.total_ns
         columns = ["true", "share", *["calls"] * ("calls" in rows), "host", "device", "waited"]
+    if nodes := nodes_of_each_type(tables.view("node")) if view.by == "op" else {}:
+        columns.insert(2, "nodes")
     order = view.sort or columns[0]
     if order not in (*columns, "name"):
         columns.append(order)
 
     def cell(row: Mapping[str, Any], column: str) -> str:
+        if column == "nodes":
+            return f"{nodes[row['name']]:,}" if row["name"] in nodes else ""
         if column == "share":
             counts = row["name"] != WAITING_FOR_BACKWARD
             return share(row[f"{columns[0]}_ns"], total) if counts else ""

@@ -18,6 +18,8 @@ def find(tables: "Tables") -> Iterator[Finding]:
     """Every blocking call has a little overhead, so most of the call must be unexplained."""
     if tables.devices.is_empty() and len(tables.books.timeline.work):
         return  # Its work has no usable times, which a note says.
+    if any(note.kind == "enqueue-only" for note in tables.recording.notes):
+        return  # Its profiler records no device work at all.
     large = tables.waits.filter(10 * pl.col("unexplained_ns") >= tables.wall_ns)
     for wait in large.iter_rows(named=True):
         ns = wait["unexplained_ns"]

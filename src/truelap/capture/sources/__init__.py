@@ -4,6 +4,7 @@ from truelap.capture.source import Source
 from truelap.capture.sources.cuml_accel import CumlSource
 from truelap.capture.sources.jax import JaxSource
 from truelap.capture.sources.lines import LinesSource
+from truelap.capture.sources.ort import OrtSource
 from truelap.capture.sources.reported import ReportedSource
 from truelap.capture.sources.sklearnex import SklearnexSource
 from truelap.capture.sources.torch import TorchSource
@@ -12,6 +13,7 @@ from truelap.capture.sources.torch_compile import TorchCompileSource
 SOURCES: tuple[type[Source], ...] = (
     TorchSource,
     JaxSource,
+    OrtSource,
     TorchCompileSource,
     SklearnexSource,
     CumlSource,

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from truelap.model.recording import Recording
 from truelap.readers.batch import Wanted
-from truelap.readers.dialects import chrome, exported, jax, kineto, legacy
+from truelap.readers.dialects import chrome, exported, jax, kineto, legacy, ort
 from truelap.readers.events import Events
 
 
@@ -22,6 +22,7 @@ class Dialect(Protocol):
 
 DIALECTS: tuple[Dialect, ...] = (
     exported,
+    ort,
     legacy,
     kineto,
     jax,

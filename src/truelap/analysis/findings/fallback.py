@@ -1,0 +1,48 @@
+"""A function missed its accelerator, or was compiled again."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from truelap.analysis.fallbacks import REFUSED
+from truelap.analysis.findings.finding import Finding
+from truelap.model.fallbacks import Outcome
+from truelap.model.names import short_name
+from truelap.model.notes import counted
+from truelap.model.units import duration
+
+if TYPE_CHECKING:
+    from truelap.analysis.tables import Tables
+
+_LONGEST_REASON = 160
+
+
+def find(tables: "Tables") -> Iterator[Finding]:
+    """Every fallback is one, however cheap: it is never what the program's author meant."""
+    for row in tables.fallbacks.iter_rows(named=True):
+        name = f"{short_name(row['name'])} ({row['system']})"
+        if row["fallback_calls"]:
+            why, source = _cause(row, *REFUSED)
+            yield Finding(
+                "fallback",
+                f"{name} fell back in {counted(row['fallback_calls'], 'call')}, which took "
+                f"{duration(row['fallback_ns'])}{why}.",
+                "Remove the cause, or accept it with --allow.",
+                cost_ns=row["fallback_ns"],
+                source=source,
+            )
+        if row["recompiles"]:
+            why, source = _cause(row, Outcome.RECOMPILE)
+            yield Finding(
+                "recompile",
+                f"{name} had {counted(row['recompiles'], 'recompilation')}{why}.",
+                "Keep what changes between calls constant, or mark it as dynamic.",
+                cost_ns=row["recompile_ns"],
+                source=source,
+            )
+
+
+def _cause(row: Mapping[str, Any], *kinds: Outcome) -> tuple[str, str | None]:
+    cause = next((it for it in row["causes"] if it["kind"] in kinds and it["reason"]), None)
+    if cause is None:
+        return "", None
+    return f": {short_name(cause['reason'], _LONGEST_REASON).rstrip('.')}", cause["source"]
