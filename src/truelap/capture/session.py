@@ -82,7 +82,11 @@ class Session:
 
     def add_rows(self, table: str, rows: list[dict[str, object]]) -> None:
         """Add rows to one of the recording's tables. The reader adds their `pid`."""
-        self.write("rows", table=table, rows=rows)
+        # The sessions around this one stand aside meanwhile, so the rows are theirs too.
+        around = _sessions[: _sessions.index(self)] if self in _sessions else []
+        for session in (*around, self):
+            if session.is_ours:
+                session.write("rows", table=table, rows=rows)
 
     def write(self, record: str, **fields: object) -> None:
         """Add a record to the journal. A disk that refuses costs one warning."""

@@ -1,7 +1,6 @@
 """A PyOpenCL command queue: the whole of the device protocol that `mode="events"` needs."""
 
 import sys
-from dataclasses import dataclass
 from typing import Any
 
 
@@ -10,11 +9,11 @@ def is_queue(thing: object) -> bool:
     return isinstance(thing, getattr(sys.modules.get("pyopencl"), "CommandQueue", ()))
 
 
-@dataclass(frozen=True)
 class OpenCL:
     """One queue. It gives timestamps if it was made with profiling enabled."""
 
-    queue: Any
+    def __init__(self, queue: Any) -> None:
+        self.queue = queue
 
     def __str__(self) -> str:
         return "An OpenCL queue without PROFILING_ENABLE"
@@ -33,9 +32,9 @@ class OpenCL:
         return marker
 
 
-@dataclass(frozen=True)
 class _Marker:
-    event: Any
+    def __init__(self, event: Any) -> None:
+        self.event = event
 
     def is_ready(self) -> bool:
         return bool(self.event.command_execution_status <= 0)

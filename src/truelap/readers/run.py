@@ -10,10 +10,12 @@ from typing import Any
 import polars as pl
 
 from truelap.errors import TruelapError
+from truelap.model.laps import LAP_SPANS
 from truelap.model.notes import Note
 from truelap.model.recording import Recording, matching, overlaid, side_by_side
 from truelap.model.run_folder import JOURNAL, RUN_FILE, THREAD_MARK
 from truelap.readers.assemble import with_roles
+from truelap.readers.laps import read_laps
 from truelap.readers.source import Progress
 from truelap.readers.trace import read_trace
 
@@ -60,9 +62,13 @@ def _process(folder: Path, progress: Progress) -> Recording:
 
 def _window(folder: Path, pid: int, progress: Progress) -> Recording:
     sources = []
-    for path in sorted(folder.glob("*")):
+    # Laps come last, so that a thread keeps the name that a framework gave it.
+    for path in sorted(folder.glob("*"), key=lambda path: (path.name == LAP_SPANS, path)):
         try:
-            sources.append(_with_real_ids(read_trace(path, progress), pid))
+            if path.name == LAP_SPANS:
+                sources.append(read_laps(path, pid))
+            else:
+                sources.append(_with_real_ids(read_trace(path, progress), pid))
         except TruelapError as error:
             sources.append(Recording(notes=(Note("unreadable", f"Left out {error}."),)))
     window = overlaid(sources)

@@ -9,9 +9,10 @@ from truelap.capture.patches import Around
 from truelap.capture.source import Source
 from truelap.devices import jax as device
 from truelap.model.run_folder import THREAD_MARK
+from truelap.timing.watchers import Stretch, Watcher, watch
 
 
-class JaxSource(Source):
+class JaxSource(Source, Watcher):
     """Starts only once the program has a back end: starting makes one, and fixes `XLA_FLAGS`."""
 
     MODULE = "jax"
@@ -30,6 +31,7 @@ class JaxSource(Source):
         self.patches.wrap(array.ArrayImpl, "block_until_ready", self._annotated)
         # `jax.block_until_ready` may be imported by name, so wrap what it calls for many arrays.
         self.patches.wrap(jax._src.lib.xla_client, "batched_block_until_ready", self._annotated)
+        self.patches.on_undo(watch(self))
 
     def open(self, window: Path) -> None:
         """Start now if there is a back end."""
@@ -51,11 +53,21 @@ class JaxSource(Source):
         finally:
             (window / "jax.xplane.pb").write_bytes(profiler.stop())
 
+    def began(self, stretch: Stretch) -> None:
+        """A thread that runs laps needs its real id, for them to land on its track."""
+        if self._profiler is not None and not hasattr(self._marked, "yes"):
+            self.session.attempt(self, self._mark_thread)
+
+    def ended(self, stretch: Stretch, end_ns: int) -> None:
+        """The lap may have begun before the profiler did."""
+        self.began(stretch)
+
     def _start(self) -> None:
         if self._window and self._profiler is None and device.is_initialised():
             options = self.module.profiler.ProfileOptions()
             options.python_tracer_level = 0
             options.enable_hlo_proto = False
+            self._marked = threading.local()
             self._profiler = self._new_profiler(options)
             self._mark_thread()
 
@@ -70,7 +82,7 @@ class JaxSource(Source):
 
     def _mark_thread(self) -> None:
         with self.module.profiler.TraceAnnotation(f"{THREAD_MARK}{threading.get_native_id()}"):
-            pass
+            self._marked.yes = True
 
     def _annotated(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         if self._profiler is None:

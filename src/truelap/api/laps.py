@@ -1,0 +1,47 @@
+"""The laps of the running program."""
+
+from typing import TYPE_CHECKING, Any
+
+from truelap.api.result import Result
+from truelap.render.document import Document, Paragraph
+from truelap.render.laps import tree_table
+from truelap.timing import pending, tree
+from truelap.timing.summary import FIGURES, as_tree, by_name
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Laps(Result):
+    """The laps that had ended when `truelap.laps` was called."""
+
+    def __init__(self, tallies: list[dict[str, Any]]) -> None:
+        self._tallies = tallies
+
+    def to_dict(self) -> dict[str, Any]:
+        """`laps` has a row for each name, and `tree` one for each place in which a lap ran."""
+        return {"version": 1, "laps": by_name(self._tallies), "tree": as_tree(self._tallies)}
+
+    def __repr__(self) -> str:
+        return self.render().rstrip()
+
+    def _document(self, **view: Any) -> Document:
+        if not self._tallies:
+            return [Paragraph("No lap has ended.")]
+        return [tree_table(as_tree(self._tallies), top=0)]
+
+    def _rows(self, **view: Any) -> "pl.DataFrame":
+        import polars as pl
+
+        rows = [row | {"path": " > ".join(row["path"])} for row in as_tree(self._tallies)]
+        return pl.DataFrame(rows, schema={"name": str, "path": str, "share": float, **FIGURES})
+
+
+def laps(*, reset: bool = False) -> Laps:
+    """The tree of this process's laps so far. With `reset=True`, counting then starts afresh.
+
+    >>> print(truelap.laps())
+    >>> truelap.laps(reset=True).save(f"epoch-{epoch}.json")
+    """
+    pending.settle()
+    return Laps(tree.rows(reset=reset))

@@ -1,0 +1,241 @@
+"""A clock for one block, with the interface of torch_simple_timing's."""
+
+import os
+import time
+from collections.abc import Hashable, Sized
+from time import perf_counter_ns
+from typing import Any, Self, Unpack
+
+from truelap.devices import in_use
+from truelap.errors import TruelapError
+from truelap.model.user_code import user_frame
+from truelap.timing import pending
+from truelap.timing.call import Call
+from truelap.timing.compiling import is_in_compiled_call, itself, nothing, when_compiled
+from truelap.timing.options import PLAIN, Keywords, Options
+from truelap.timing.overlaps import Overlaps
+from truelap.timing.steps import listeners
+from truelap.timing.tally import Reading
+from truelap.timing.watchers import watchers
+
+__all__ = ["Clock"]
+
+Store = list[float] | dict[Any, list[float]]
+
+_IGNORED = "ignored"
+_Start = int | Call | str
+"""A reading of the host's clock, a call that needs more than that, or `_IGNORED`."""
+
+
+class Clock:
+    """Times a block, as often as you like, and appends each duration in seconds to `store`.
+
+    `store` is a list, or a dict of lists by `name`. With `gpu=True` the clock first waits for
+    earlier work on every device in use, and stops when the block's own work is done.
+    It also takes `device`, `mode`, `memory`, `nvtx` and `barrier`, as `truelap.lap` does.
+
+    >>> with Clock(gpu=True) as clock:
+    ...     y = model(x)
+    >>> clock.duration, clock.waited
+    """
+
+    def __init__(
+        self,
+        name: Hashable = None,
+        store: Store | None = None,
+        gpu: bool | None = False,
+        ignore: bool | None = False,
+        **options: Unpack[Keywords],
+    ) -> None:
+        self.name, self.store, self.gpu, self.ignore = name, store, gpu, ignore
+        self._options = Options(**options) if options else PLAIN
+        self._first: _Start | None = None
+        self._later: Overlaps[_Start] | None = None
+        self._last: float | Call | None = None
+        self._began: int | None = None
+        if isinstance(store, dict):
+            if not isinstance(name, Hashable):
+                raise TypeError(f"name {name!r} must be hashable, to be a key of the store")
+            if name not in store:
+                store[name] = []
+        elif not isinstance(store, list | None):
+            raise _bad_store(store)
+
+    @when_compiled(itself)
+    def start(self) -> Self:
+        """Start, and return the clock: `clock = Clock().start()`."""
+        if (
+            self._options.is_plain
+            and not (self.ignore or watchers or listeners or (self.gpu and in_use()))
+            and not self._later
+            and self._first is None
+        ):
+            self._first = 0  # Claimed before the call below, at which threads can switch.
+            self._first = self._began = perf_counter_ns()
+            return self
+        call = self._new_call()
+        start = call.start() if call else _IGNORED
+        self._began = perf_counter_ns() if call else self._began
+        if not self._later and self._first is None:
+            self._first = start
+        else:
+            if self._later is None:
+                self._later = Overlaps()
+            self._later.push(start)
+        return self
+
+    @when_compiled(nothing)
+    def stop(self, *exception: object) -> None:
+        """Stop, and store the duration.
+
+        Raises `KeyError` if the name has gone from a dict store, and `TypeError` if the store
+        is no longer a list or a dict of lists.
+        """
+        now, began = perf_counter_ns(), self._first
+        if type(began) is not int or self._later or (self.gpu and in_use()):
+            self._stop_slowly()
+            return
+        self._first = None
+        self._last = seconds = (now - began) / 1e9
+        store = self.store
+        if type(store) is dict and type(times := store.get(self.name)) is list:
+            times.append(seconds)
+        else:
+            self._store(seconds)
+
+    __enter__ = start
+    __exit__ = stop
+
+    def __init_subclass__(cls) -> None:
+        # `with` goes through a subclass's own `start` and `stop`.
+        if "start" in vars(cls) and "__enter__" not in vars(cls):
+            cls.__enter__ = lambda self: self.start()  # type: ignore[method-assign]
+        if "stop" in vars(cls) and "__exit__" not in vars(cls):
+            cls.__exit__ = lambda self, *_: self.stop()  # type: ignore[method-assign]
+
+    @property
+    def duration(self) -> float | None:
+        """The seconds that the last block took. With timestamps, reading it waits for them."""
+        return self._seconds("time_ns", self._last)
+
+    @duration.setter
+    def duration(self, seconds: float | None) -> None:
+        self._last = seconds
+
+    @property
+    def host_duration(self) -> float | None:
+        """What a plain timer would have seen of that block."""
+        return self._seconds("host_ns", self._last)
+
+    @property
+    def device_duration(self) -> float | None:
+        """The time between its two timestamps on the device. None without timestamps."""
+        return self._seconds("device_ns", None)
+
+    @property
+    def waited(self) -> float | None:
+        """The seconds spent before it on earlier work, which are no part of `duration`."""
+        return self._seconds("waited_ns", None if self._last is None else 0.0)
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """With `memory=True`, the most device memory in use during it."""
+        reading = self._reading()
+        return reading.peak_bytes if reading else None
+
+    @property
+    def start_time(self) -> float | None:
+        """When the clock last started, as `time.time()` counts."""
+        began = self._began
+        return None if began is None else time.time() - (perf_counter_ns() - began) / 1e9
+
+    @property
+    def end_time(self) -> float | None:
+        """That, and `duration`."""
+        seconds, start = self.duration, self.start_time
+        return None if seconds is None or start is None else start + seconds
+
+    def __repr__(self) -> str:
+        seconds, store = self.duration, self.store
+        shown = (
+            {key: _sketch(times) for key, times in store.items()}
+            if isinstance(store, dict)
+            else _sketch(store)
+        )
+        fields = f"store={shown}, name={self.name}, gpu={self.gpu}, ignore={self.ignore}"
+        last = "" if seconds is None else f" | duration={seconds:.3f}"
+        return f"{type(self).__name__}({fields}{last})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the durations, but is not running."""
+        return {**vars(self), "_last": self.duration, "_first": None, "_later": None}
+
+    def _new_call(self) -> Call | None:
+        return None if self.ignore else self._call()
+
+    def _call(self) -> Call:
+        name = _place() if self.name is None else str(self.name)
+        return Call(name, self._options, gpu=bool(self.gpu), record=self._record)
+
+    def _stop_slowly(self) -> None:
+        start = self._later.take(anyones=self._first is None) if self._later else None
+        if start is None:
+            start, self._first = self._first, None
+        if isinstance(start, int):
+            start = self._call().take_over(start)
+        if isinstance(start, Call):
+            self._last = start
+            start.stop()
+        elif start is None and not (self.ignore or is_in_compiled_call()):
+            which = "this clock" if self.name is None else f"clock {self.name!r}"
+            raise TruelapError(
+                f"{which} is not running; call start() before stop(), or use it in a `with` block"
+            )
+
+    def _record(self, reading: Reading) -> None:
+        self._store(reading.time_ns / 1e9)
+
+    def _store(self, seconds: float) -> None:
+        times = self.store
+        if isinstance(times, dict):
+            if self.name not in times:
+                raise KeyError(
+                    f"{self.name!r} has gone from the clock's store; put it back, "
+                    "or make a new clock after changing the store"
+                )
+            if not isinstance(times := times[self.name], list):
+                raise TypeError(f"store[{self.name!r}] must be a list, not {type(times).__name__}")
+        if isinstance(times, list):
+            times.append(seconds)
+        elif times is not None:
+            raise _bad_store(times)
+
+    def _reading(self) -> Reading | None:
+        if not isinstance(last := self._last, Call):
+            return None
+        if last.reading is None:
+            pending.settle(last)
+        return last.reading
+
+    def _seconds(self, field: str, otherwise: object) -> float | None:
+        if reading := self._reading():
+            ns: int | None = getattr(reading, field)
+            return None if ns is None else ns / 1e9
+        return otherwise if isinstance(otherwise, float | int) else None
+
+
+def _bad_store(store: object) -> TypeError:
+    return TypeError(f"store must be a list or a dict of lists, not {type(store).__name__}")
+
+
+def _sketch(value: object) -> str:
+    size = f"[{len(value)}]" if isinstance(value, Sized) else ""
+    return f"<{type(value).__name__}{size}>"
+
+
+def _place() -> str:
+    """What a profile calls a clock that has no name."""
+    frame = user_frame()
+    if frame is None:
+        return "clock"
+    return f"clock at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"

@@ -1,0 +1,1 @@
+"""The machinery under laps and clocks. It needs only the standard library."""

@@ -1,0 +1,57 @@
+"""How a lap or a clock times its block."""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict
+
+from truelap.devices import Device, opencl
+from truelap.errors import TruelapError
+
+Mode = Literal["sync", "events"]
+
+
+class Keywords(TypedDict, total=False):
+    """The options as laps and clocks take them."""
+
+    device: object
+    mode: Mode
+    memory: bool
+    nvtx: bool
+    barrier: bool
+
+
+class Options:
+    """The same, checked."""
+
+    def __init__(
+        self,
+        *,
+        device: object = None,
+        mode: Mode = "sync",
+        memory: bool = False,
+        nvtx: bool = False,
+        barrier: bool = False,
+    ) -> None:
+        if mode not in ("sync", "events"):
+            raise TruelapError(
+                f"unknown mode {mode!r}; use 'sync' to wait for the device, "
+                "or 'events' to take its timestamps"
+            )
+        given: Sequence[object] = device if isinstance(device, list | tuple) else [device]
+        self.devices = tuple(_as_device(each) for each in given if each is not None)
+        self.mode, self.memory, self.nvtx, self.barrier = mode, memory, nvtx, barrier
+        self.is_plain = not (self.devices or memory or nvtx or barrier)
+        """Whether two readings of the host's clock are all it takes, with no device in use."""
+
+
+def _as_device(thing: object) -> Device:
+    if opencl.is_queue(thing):
+        return opencl.OpenCL(thing)
+    if callable(getattr(thing, "synchronize", None)):
+        return thing  # type: ignore[return-value]
+    raise TruelapError(
+        f"device={thing!r} has no synchronize() method; pass an object that has, or a PyOpenCL "
+        "queue. For PyTorch, JAX and CuPy leave it out: gpu=True finds their devices"
+    )
+
+
+PLAIN = Options()

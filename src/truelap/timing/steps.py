@@ -1,0 +1,34 @@
+"""The points between pieces of a program's work, at which a profiler can safely act."""
+
+from collections.abc import Callable
+
+from truelap.timing.compiling import nothing, when_compiled
+
+Listener = Callable[[bool], None]
+"""Called on the program's own thread: with True from `step`, with False before a lap or clock."""
+
+listeners: list[Listener] = []
+
+
+def listen(listener: Listener) -> Callable[[], None]:
+    """Add a listener, which must not raise. Returns what removes it."""
+    listeners.append(listener)
+    return lambda: listeners.remove(listener)
+
+
+def safe_point(*, is_step: bool) -> None:
+    """Call each listener."""
+    for listener in tuple(listeners):
+        listener(is_step)
+
+
+@when_compiled(nothing)
+def step() -> None:
+    """Mark the end of one step of a loop. Outside a profile it does nothing.
+
+    >>> for batch in loader:
+    ...     train(batch)
+    ...     truelap.step()
+    """
+    if listeners:
+        safe_point(is_step=True)

@@ -1,0 +1,86 @@
+"""From tallies to the figures that people read, for this process or for a recording."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from truelap.timing.tally import Path, Tally
+
+Row = dict[str, Any]
+
+FIGURES = {
+    "calls": int,
+    "time_ns": int,
+    "waited_ns": int,
+    "median_ns": int,
+    "p95_ns": int,
+    "first_ns": int,
+    "slow_first": bool,
+    "host_ns": int,
+    "device_ns": int,
+    "peak_bytes": int,
+}
+
+_SLOW_RATIO = 3
+_SLOW_NS = 1_000_000
+
+
+def as_tree(rows: Iterable[Mapping[str, Any]]) -> list[Row]:
+    """One row for each path, each followed by those inside it. One still running has no calls."""
+    tallies: dict[Path, Tally] = {}
+    children: dict[Path, dict[Path, None]] = {}
+    for row in rows:
+        path = tuple(row["path"])
+        tallies.setdefault(path, Tally()).add_row(row)
+        for depth in range(len(path)):
+            children.setdefault(path[:depth], {})[path[: depth + 1]] = None
+
+    def below(parent: Path) -> Iterator[Path]:
+        for path in children.get(parent, ()):
+            yield path
+            yield from below(path)
+
+    def time_in(path: Path) -> int:
+        return tallies[path].time_ns if path in tallies else sum(map(time_in, children[path]))
+
+    total = time_in(()) if tallies else 0
+    tree = []
+    for path in below(()):
+        tally = tallies.get(path, Tally())
+        has_share = total and tally.calls and not _is_in_itself(path)
+        share = tally.time_ns / total if has_share else None
+        tree.append({"name": path[-1], "path": list(path), "share": share, **_figures(tally)})
+    return tree
+
+
+def by_name(rows: Iterable[Mapping[str, Any]]) -> list[Row]:
+    """One row for each name, longest first. A lap inside itself adds a call but no more time."""
+    tallies: dict[str, Tally] = {}
+    for row in sorted(rows, key=lambda row: _is_in_itself(row["path"])):
+        if _is_in_itself(row["path"]) and row["path"][-1] in tallies:
+            spent = ("time_ns", "host_ns", "device_ns")
+            row = {**row, **{key: row[key] and 0 for key in spent}}
+        tallies.setdefault(row["path"][-1], Tally()).add_row(row)
+    named = [{"name": name, **_figures(tally)} for name, tally in tallies.items()]
+    return sorted(named, key=lambda row: (-row["time_ns"], row["name"]))
+
+
+def _is_in_itself(path: Path) -> bool:
+    return path[-1] in path[:-1]
+
+
+def _figures(tally: Tally) -> Row:
+    calls, first = tally.calls, tally.first_ns or 0
+    ranks = ((calls - 1) // 2, calls // 2, (95 * calls - 1) // 100)
+    low, high, p95 = tally.ranked(*ranks) if calls else (0, 0, 0)
+    return {
+        "calls": calls,
+        "time_ns": tally.time_ns,
+        "waited_ns": tally.waited_ns,
+        "median_ns": (low + high) // 2,
+        "p95_ns": p95,
+        "first_ns": first,
+        "slow_first": first > _SLOW_RATIO * low and first - low > _SLOW_NS,
+        "host_ns": tally.host_ns,
+        "device_ns": tally.device_ns,
+        "peak_bytes": tally.peak_bytes,
+    }
