@@ -3,6 +3,7 @@
 from truelap.capture.source import Source
 from truelap.capture.sources.cuml_accel import CumlSource
 from truelap.capture.sources.jax import JaxSource
+from truelap.capture.sources.laps import LapSource
 from truelap.capture.sources.lines import LinesSource
 from truelap.capture.sources.ort import OrtSource
 from truelap.capture.sources.reported import ReportedSource
@@ -13,6 +14,7 @@ from truelap.capture.sources.torch_compile import TorchCompileSource
 SOURCES: tuple[type[Source], ...] = (
     TorchSource,
     JaxSource,
+    LapSource,
     OrtSource,
     TorchCompileSource,
     SklearnexSource,
