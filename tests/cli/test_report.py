@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from support.programs import cli, execute
-from support.traces import hidden_wait
+from support.traces import Trace, hidden_wait
 
 
 @pytest.fixture
@@ -63,6 +63,12 @@ def test_bad_input_is_one_line_and_status_2(trace, tmp_path, arguments, message)
 def test_an_ascii_terminal_still_gets_the_report(trace):
     done = cli("report", trace, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert "900 us" in done.stdout
+
+
+def test_data_is_utf8_whatever_the_terminal(tmp_path):
+    trace = Trace().op("é µs", 0, 1).write(tmp_path / "trace.json")
+    done = cli("report", trace, "--format", "csv", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert "é µs," in done.stdout
 
 
 def test_importing_truelap_and_starting_a_profile_load_no_other_package():

@@ -39,7 +39,7 @@ class Result(ABC):
         from truelap.render import notebook, terminal
 
         if format != "table":
-            terminal.write(self.render(format, **view), sys.stdout)
+            _print_as_utf8(self.render(format, **view))
         elif notebook.is_running():
             notebook.show(self._document(**view))
         else:
@@ -92,6 +92,16 @@ class Result(ABC):
         from truelap.render.html import result_page
 
         file.write(result_page(self._document(**view), self.to_dict(**view)).encode())
+
+
+def _print_as_utf8(text: str) -> None:
+    """Data is for another program, so it must not depend on the terminal's encoding."""
+    sys.stdout.flush()
+    if binary := getattr(sys.stdout, "buffer", None):
+        binary.write(text.encode())
+    else:
+        sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 def suffix_of(path: Path) -> str:
