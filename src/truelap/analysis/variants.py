@@ -10,6 +10,8 @@ from truelap.model.trial import Trial, Variant
 _MOST_PATIENCE = 100
 """Beyond this many times the samples, more of them is no useful advice."""
 _WIDEST = 0.25
+_FEW = 50
+"""With fewer samples an interval's ends are outliers, and it narrows much faster than that."""
 
 
 def round_ratios(variant: Variant, other: Variant) -> list[float]:
@@ -90,6 +92,8 @@ def _advice(variant: Variant, ratio: Estimate | None, trial: Trial) -> str:
     size, limit = abs(math.log(ratio.value)), math.log1p(trial.settings.threshold)
     room = size if size > limit else limit - size
     times = max((math.log(ratio.high / ratio.low) / 2 / max(room, 1e-9)) ** 2, 2)
+    if len(variant.samples) < _FEW:
+        times = min(times, 10)
     reach = max(ratio.high, 1 / ratio.low) - 1
     other = f"a threshold of {math.ceil(100 * reach)}%" if reach < _WIDEST else "a quieter machine"
     if times > _MOST_PATIENCE:

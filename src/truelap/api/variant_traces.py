@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import truelap
 from truelap.api.live import profile
 from truelap.bench.stopwatch import Stopwatch, describe
 from truelap.errors import TruelapError
 from truelap.model.files import check_writable
 from truelap.model.notes import Note
 from truelap.model.trial import Trial
+from truelap.timing.laps import lap
 
 _LONGEST_STEM = 150
 
@@ -46,7 +46,7 @@ def _trace(watch: Stopwatch, path: Path) -> None:
         watch.build()
     watch.function(*watch.prepare())
     arguments = watch.prepare()
-    with profile(quiet=True) as recorded, truelap.lap(watch.variant.name):
+    with profile(quiet=True) as recorded, lap(watch.variant.name):
         output = watch.function(*arguments)
         watch.rig.wait()
     del output
