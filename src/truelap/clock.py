@@ -58,7 +58,7 @@ class Clock:
                 raise TypeError(f"name {name!r} must be hashable, to be a key of the store")
             if name not in store:
                 store[name] = []
-        elif not isinstance(store, list | None):
+        elif store is not None and not isinstance(store, list):
             raise _bad_store(store)
 
     @when_compiled(itself)
@@ -85,13 +85,14 @@ class Clock:
         return self
 
     @when_compiled(nothing)
-    def stop(self, *exception: object) -> None:
+    def stop(self, _kind: object = None, _error: object = None, _traceback: object = None) -> None:
         """Stop, and store the duration.
 
         Raises `KeyError` if the name has gone from a dict store, and `TypeError` if the store
         is no longer a list or a dict of lists.
         """
-        now, began = perf_counter_ns(), self._first
+        now = perf_counter_ns()
+        began = self._first
         if type(began) is not int or self._later or (self.gpu and in_use()):
             self._stop_slowly()
             return
@@ -109,9 +110,9 @@ class Clock:
     def __init_subclass__(cls) -> None:
         # `with` goes through a subclass's own `start` and `stop`.
         if "start" in vars(cls) and "__enter__" not in vars(cls):
-            cls.__enter__ = lambda self: self.start()  # type: ignore[method-assign]
+            cls.__enter__ = lambda self: self.start()
         if "stop" in vars(cls) and "__exit__" not in vars(cls):
-            cls.__exit__ = lambda self, *_: self.stop()  # type: ignore[method-assign]
+            cls.__exit__ = lambda self, *_: self.stop()
 
     @property
     def duration(self) -> float | None:

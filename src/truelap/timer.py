@@ -14,11 +14,9 @@ __all__ = ["Timer", "get_global_timer", "reset_global_timer", "set_global_timer"
 
 Stats = dict[Any, dict[str, float]]
 
-_IDLE = Clock(ignore=True)
-
 
 def _idle_clock(*args: object, **kwargs: object) -> Clock:
-    return _IDLE
+    return Clock(ignore=True)
 
 
 class Timer:
@@ -70,9 +68,11 @@ class Timer:
             clock = self.clocks[name]
         except KeyError:
             self._times.setdefault(name, [])
-            clock = self.clocks.setdefault(name, Clock(name, self._times, self.gpu, **self._options))
+            clock = self.clocks.setdefault(
+                name, Clock(name, self._times, self.gpu, **self._options)
+            )
         if ignore is None:
-            clock.ignore = self.ignore or name in self._disabled
+            clock.ignore = self.ignore or (name in self._disabled if self._disabled else False)
         else:
             clock.ignore = ignore
             if not ignore:

@@ -43,15 +43,23 @@ class Lap(Frame):
 
     @when_compiled(itself)
     def __enter__(self) -> "Lap":
-        is_quick = self._options.is_plain and not (watchers or listeners or in_use())
-        if is_quick and self._later is None and self._began is None:
+        if (
+            self._options.is_plain
+            and not (watchers or listeners or in_use())
+            and self._began is None
+            and self._later is None
+        ):
             # This is `Frame.open`, written out: a call would add a tenth to an empty lap.
             self._began = 0
             outer = current.get()
-            while not outer.is_open:
+            if not outer.is_open:
                 outer = outer.outer
-            node = outer.node
-            self.node = node.children.get(self._name) or node.child(self._name)
+                if not outer.is_open:
+                    outer = outer.nearest_open()
+            try:
+                self.node = outer.node.children[self._name]
+            except KeyError:
+                self.node = outer.node.child(self._name)
             self.outer = outer
             self.is_open = True
             current.set(self)

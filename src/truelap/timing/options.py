@@ -36,7 +36,7 @@ class Options:
                 f"unknown mode {mode!r}; use 'sync' to wait for the device, "
                 "or 'events' to take its timestamps"
             )
-        given: Sequence[object] = device if isinstance(device, list | tuple) else [device]
+        given: Sequence[object] = device if isinstance(device, (list, tuple)) else [device]
         self.devices = tuple(_as_device(each) for each in given if each is not None)
         self.mode, self.memory, self.nvtx, self.barrier = mode, memory, nvtx, barrier
         self.is_plain = not (self.devices or memory or nvtx or barrier)

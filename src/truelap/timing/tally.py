@@ -59,7 +59,8 @@ class Tally:
 
     def ranked(self, *ranks: int) -> list[int]:
         """The times at some places in their sorted order, which starts at 0."""
-        found, passed = {}, 0
+        found: dict[int, int] = {}
+        passed = 0
         for time, count in sorted(self._times.items()):
             found |= {rank: time for rank in ranks if passed <= rank < passed + count}
             passed += count

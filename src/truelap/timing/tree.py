@@ -57,7 +57,7 @@ class Node:
             self.tally.add_times(times)
 
     def walk(self) -> Iterator["Node"]:
-        """This node and all below it."""
+        """The node and all below it."""
         yield self
         for child in tuple(self.children.values()):
             yield from child.walk()
@@ -87,7 +87,7 @@ class Frame:
         self.is_open, self.outer = False, self.outer.nearest_open()
 
     def nearest_open(self) -> "Frame":
-        """This frame, or the innermost around it that has not ended."""
+        """The frame itself, or the innermost around it that has not ended."""
         frame = self
         while not frame.is_open:
             frame = frame.outer
