@@ -7,8 +7,8 @@ from pathlib import Path
 from threading import RLock
 
 from truelap.capture.source import Source
-from truelap.timing import pending, tally
 from truelap.model.laps import LAP_SPANS, LAP_TABLE
+from truelap.timing import pending, tally
 from truelap.timing.watchers import Stretch, Watcher, running, watch
 
 MOST_SPANS = 500_000
