@@ -26,3 +26,10 @@ def wait_arrows(books: Books) -> pl.DataFrame:
             "end_ns": start + (charges.end - charges.start),
         }
     )
+
+
+def moved_calls(books: Books) -> pl.DataFrame:
+    """The figures of each `span` that waited, or whose work was waited for."""
+    ledger = books.ledger
+    moved = np.flatnonzero((ledger.waited_ns | ledger.charged_ns)[: len(books.timeline)])
+    return ledger.table(moved).with_columns(span=moved)

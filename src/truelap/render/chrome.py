@@ -11,10 +11,9 @@ from contextlib import nullcontext
 from itertools import count
 from typing import Any, BinaryIO
 
-import numpy as np
 import polars as pl
 
-from truelap.analysis.arrows import launch_arrows, wait_arrows
+from truelap.analysis.arrows import launch_arrows, moved_calls, wait_arrows
 from truelap.analysis.books import Books
 from truelap.analysis.excerpt import excerpt, window_of
 from truelap.analysis.layout import FALLBACK, lay_out, stacked
@@ -22,6 +21,7 @@ from truelap.analysis.tables import Tables
 from truelap.model import exported
 from truelap.model.kinds import MARKS, RUNTIME_CALLS, Kind
 from truelap.model.recording import SPANS, Recording
+from truelap.model.saved import without_cache
 from truelap.model.view import View
 
 _EVENTS_AT_ONCE = 20_000
@@ -47,7 +47,7 @@ def write_chrome_trace(tables: Tables, view: View, file: BinaryIO, *, gzipped: b
 
 
 def _document(tables: Tables, view: View) -> Iterator[str]:
-    recording = tables.recording
+    recording = without_cache(tables.recording)
     layout = lay_out(recording)
     spans, origin = _with_figures(layout.spans, tables.books), window_of(layout.spans).start
     if view.range:
@@ -89,9 +89,7 @@ def _header(recording: Recording, origin: int) -> dict[str, Any]:
 
 def _with_figures(spans: pl.DataFrame, books: Books) -> pl.DataFrame:
     """Number the spans, and give true time to each call for which it is not its self time."""
-    ledger = books.ledger
-    moved = np.flatnonzero((ledger.waited_ns | ledger.charged_ns)[: len(books.timeline)])
-    figures = ledger.table(moved).select("true_ns", "waited_ns", row=moved.astype(np.uint32))
+    figures = moved_calls(books).select("true_ns", "waited_ns", row=pl.col("span").cast(pl.UInt32))
     return spans.with_row_index("row").join(figures, on="row", how="left", maintain_order="left")
 
 

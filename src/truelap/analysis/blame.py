@@ -1,0 +1,42 @@
+"""Apparent time beside true time: what the page opens with."""
+
+import polars as pl
+
+from truelap.analysis.operators import OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD
+
+_LEADERS = 8
+_SMALLEST_SHARE = 0.002
+
+
+def blame_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
+    """The operators that lead by self time or by true time.
+
+    Both are `own_ns` and something more: self time adds `waited_ns`, and true time adds
+    `charged_ns`. `cause` is the operator for which one waited longest.
+    """
+    size = pl.max_horizontal("self_ns", "true_ns")
+    leaders = (
+        ops.filter(~pl.col("name").is_in([OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD]))
+        .filter(size > _SMALLEST_SHARE * size.max())
+        .sort(size, "name", descending=[True, False])
+        .head(_LEADERS)
+    )
+    own = pl.col("self_ns") - pl.col("waited_ns")
+    return leaders.select(
+        "name", "self_ns", "true_ns", "waited_ns", own_ns=own, charged_ns=pl.col("true_ns") - own
+    ).join(_causes(waits), on="name", how="left", maintain_order="left")
+
+
+def _causes(waits: pl.DataFrame) -> pl.DataFrame:
+    row = pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
+    return (
+        waits.filter(pl.col("waited_ns") > 0)
+        .select("on", name=row)
+        .explode("on")
+        .unnest("on")
+        .group_by("name", "op")
+        .agg(pl.col("ns").sum())
+        .sort("ns", "op", descending=[True, False])
+        .group_by("name")
+        .agg(cause=pl.col("op").first(), other_causes=pl.len() - 1)
+    )

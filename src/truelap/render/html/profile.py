@@ -1,0 +1,137 @@
+"""A profile's page."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.blame import blame_table
+from truelap.analysis.flame import flame
+from truelap.analysis.scene import Scene, scene
+from truelap.analysis.tables import Tables
+from truelap.analysis.waits import wait_sites
+from truelap.model.names import short_path
+from truelap.model.units import duration, share
+from truelap.model.view import View
+from truelap.render.document import Paragraph
+from truelap.render.html.grids import Site, site_of, view_grids, wait_grid
+from truelap.render.html.page import fill
+from truelap.render.html.sections import Section, facts_section, grid_section, sections_of
+from truelap.render.html.timeline import scene_data
+from truelap.render.profile import profile_document
+
+_SCRIPTS = ("flame.js", "scene.js", "painter.js", "inspector.js", "timeline.js", "gestures.js")
+_DRAWN_HERE = re.compile(
+    r"Findings|Waits|(Operators.*|Scopes|Lines|Modules|Device work) by \w+ time"
+)
+"""The titles of the report's blocks that the page has a fuller form of."""
+_MOST_BOXES = 2_000
+_NO_TIMELINE = "There are too many spans for one timeline. Report on a few ranks to see theirs."
+
+
+def profile_page(tables: Tables, view: View) -> str:
+    """Every row of every table is there, so `view` only picks the first table and its order."""
+    drawing, worst_calls = _scene(tables)
+    grids = view_grids(tables, view)
+    leading = [grids.pop(by) for by in dict.fromkeys([view.by, "op"]) if by in grids]
+    waits = wait_grid(tables, worst_calls)
+    by = "node" if tables.view("node").height else view.by
+    blocks = [
+        block
+        for block in profile_document(tables, View(by, top=0))
+        if isinstance(block, Paragraph) or not _DRAWN_HERE.fullmatch(block.title)
+    ]
+    others = list(sections_of(blocks))
+    notes = [section for section in others if section.title == "Notes"]
+    sections = [
+        *_findings(tables),
+        *_blame(tables),
+        *_timeline(drawing),
+        *[Section("", "paragraph", _NO_TIMELINE)] * (not tables.has_timeline),
+        *(section for grid in (*leading, waits) for section in grid_section(grid)),
+        *(section for section in others if section.title != "Notes"),
+        *_flame(tables),
+        *(section for grid in grids.values() for section in grid_section(grid)),
+        *facts_section("Environment", tables.outline.metadata),
+        *notes,
+    ]
+    return fill(
+        "page.html",
+        styles=["timeline.css"],
+        scripts=_SCRIPTS,
+        subject=_subject(tables),
+        lead=tables.headline,
+        tiles=list(_tiles(tables)),
+        sections=sections,
+    )
+
+
+def _scene(tables: Tables) -> tuple[Scene | None, dict[Site, int]]:
+    """The timeline, and the place on it of each wait's worst call."""
+    if not tables.has_timeline:
+        return None, {}
+    sites = wait_sites(tables.books)
+    worst = sites["worst"].to_numpy()
+    drawing = scene(tables.recording, tables.books, wanted=worst)
+    places = drawing.places[worst].tolist() if drawing else []
+    return drawing, dict(zip(map(site_of, sites.to_dicts()), places, strict=True))
+
+
+def _subject(tables: Tables) -> str:
+    metadata = tables.outline.metadata
+    subject = metadata.get("command") or metadata.get("model") or metadata.get("trace") or "profile"
+    subject = " ".join(map(str, subject)) if isinstance(subject, list) else str(subject)
+    ranks = tables.threads["rank"].n_unique()
+    is_first_file = subject == metadata.get("trace")
+    return subject if ranks <= 1 else f"{subject}{' and others' * is_first_file}, {ranks:,} ranks"
+
+
+def _tiles(tables: Tables) -> Iterator[tuple[str, str]]:
+    if tables.wall_ns:
+        yield duration(tables.wall_ns), "wall time"
+    if waited := int(tables.waits["waited_ns"].sum()):
+        yield share(waited, tables.total_ns), "of host time spent waiting"
+    devices = tables.devices.sort("busy_ns").tail(1).select("busy_ns", "idle_ns")
+    for busy, idle in devices.iter_rows():
+        which = "busiest device" if tables.devices.height > 1 else "device"
+        yield share(busy, busy + idle), f"{which} in use"
+    if kernels := tables.device_work["kernel"]["count"]:
+        yield f"{kernels:,}", "kernel" if kernels == 1 else "kernels"
+
+
+def _findings(tables: Tables) -> Iterator[Section]:
+    if findings := tables.findings.to_dicts():
+        cards = [it | {"source": short_path(it["source"] or "")} for it in findings]
+        yield Section("Findings", "findings", cards)
+
+
+def _blame(tables: Tables) -> Iterator[Section]:
+    if tables.view().height and (rows := blame_table(tables.view(), tables.waits)).height:
+        longest = rows.select(pl.max_horizontal("self_ns", "true_ns").max()).item()
+        content = {"rows": rows.to_dicts(), "longest": longest, "moved": rows["waited_ns"].sum()}
+        yield Section("Apparent and true time", "blame", content)
+
+
+def _timeline(drawing: Scene | None) -> Iterator[Section]:
+    if drawing:
+        content = {
+            "data": scene_data(drawing),
+            "ranks": np.unique(drawing.lines["rank"]).tolist(),
+            "has_waits": bool(drawing.waits.height),
+            "notes": [note.message for note in drawing.notes],
+        }
+        yield Section("Timeline", "timeline", content)
+
+
+def _flame(tables: Tables) -> Iterator[Section]:
+    root = flame(tables.books) if tables.has_timeline else None
+    if root and root.true_ns:
+        boxes = [(branch, left) for branch, left in root.walk() if branch.true_ns]
+        widest = sorted(boxes, key=lambda box: -box[0].true_ns)[:_MOST_BOXES]
+        content = {
+            "boxes": sorted(widest, key=lambda box: (box[0].depth, box[1])),
+            "total": root.true_ns,
+            "left_out": len(boxes) - len(widest),
+        }
+        yield Section("Flame view", "flame", content)

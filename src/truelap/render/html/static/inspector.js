@@ -1,0 +1,71 @@
+// Words about a span: under the pointer, and below the timeline. The figures are Python's.
+
+const KIND_NAMES = {
+  frame: "Python frame",
+  runtime: "runtime call",
+  other_work: "device work",
+  sync: "synchronize",
+};
+
+/** As `truelap.model.units.duration` writes it. */
+function duration(ns) {
+  if (ns < 999.5) return `${Math.round(ns)} ns`;
+  const [size, unit] = ns < 999.5e3 ? [1e3, "µs"] : ns < 9999.5e6 ? [1e6, "ms"] : [1e9, "s"];
+  const decimals = ns / size < 9.995 ? 2 : ns / size < 99.95 ? 1 : 0;
+  return `${(ns / size).toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals })} ${unit}`;
+}
+
+function describe(scene, span) {
+  const { short, name, kind, detail } = scene.label(span);
+  const figures = [KIND_NAMES[kind] ?? kind, duration(scene.data.length[span])];
+  const moved = scene.moved.get(span);
+  if (moved) figures.push(`self ${duration(moved.self_ns)}`, `true ${duration(moved.true_ns)}`);
+  return [
+    element("span", { className: "name", title: name }, short),
+    element("span", { className: "muted" }, ` ${figures.join(" · ")}`),
+    detail && element("small", {}, detail),
+  ].filter(Boolean);
+}
+
+function showTip(scene, span, { clientX, clientY }) {
+  const tip = document.querySelector("#tip");
+  tip.hidden = span === NONE;
+  if (tip.hidden) return;
+  tip.replaceChildren(...describe(scene, span));
+  const above = clientY + tip.offsetHeight + 24 > innerHeight;
+  tip.style.left = `${Math.max(4, Math.min(clientX + 12, document.body.clientWidth - tip.offsetWidth - 4))}px`;
+  tip.style.top = `${above ? clientY - tip.offsetHeight - 8 : clientY + 16}px`;
+}
+
+function waitInWords({ waited_ns, unexplained_ns, op, ns, others_ns }) {
+  const causes = op.map((name, place) => `${name} (${duration(ns[place])})`);
+  if (others_ns) causes.push(`others (${duration(others_ns)})`);
+  const waited = waited_ns ? `Waited ${duration(waited_ns)} for the work of ${causes.join(", ")}.` : "Waited for no other operator's work.";
+  return unexplained_ns ? `${waited} No recorded work explains ${duration(unexplained_ns)}.` : waited;
+}
+
+/** What the picked span waited for or launched, with links along its leading chain. */
+function inspect(scene, story) {
+  if (!story) {
+    const hint = scene.waits.size ? "Click a wait to see the work that it waited for, and the operator that launched it." : "Click a span to see its figures.";
+    return [element("p", { className: "muted" }, hint)];
+  }
+  const { span, wait, chains } = story;
+  const { operator = NONE, work = NONE, wait: waiter = NONE } = chains[0] ?? {};
+  const count = new Set(chains.map((chain) => chain.work)).size;
+  const links = [
+    [count > 1 ? `Device work, first of ${count.toLocaleString("en")} shown:` : "Device work:", work],
+    ["Launched by:", operator],
+    ["Waited for in:", waiter],
+  ].filter(([, target]) => target !== NONE && target !== span);
+  const link = (target) => {
+    const button = element("button", { type: "button", className: "link" }, scene.label(target).short);
+    button.dataset.span = target;
+    return button;
+  };
+  return [
+    element("p", {}, ...describe(scene, span)),
+    wait && element("p", {}, waitInWords(wait)),
+    element("ul", { className: "muted" }, ...links.map(([words, target]) => element("li", {}, `${words} `, link(target)))),
+  ].filter(Boolean);
+}

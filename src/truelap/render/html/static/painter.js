@@ -1,0 +1,194 @@
+// Draws the part of a timeline that is in view. It keeps nothing but colours.
+
+const AXIS = 24;
+const SHELF = 18;
+const MOST_ARROWS = 6;
+const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
+
+/** A time on the axis, with the decimals that tell it from one a step away. */
+function instant(ns, step, largest = ns) {
+  const [size, unit] = UNITS.find(([size]) => largest >= size) ?? UNITS.at(-1);
+  return `${(ns / size).toFixed(Math.max(0, Math.ceil(Math.log10(size / step) - 1e-9)))} ${unit}`;
+}
+
+class Painter {
+  constructor(timeline) {
+    this.timeline = timeline;
+    this.scene = timeline.scene;
+    this.pen = timeline.canvas.getContext("2d");
+    this.readColours();
+  }
+
+  /** The style sheet has the colours, and only an element can resolve them for the theme. */
+  readColours() {
+    const { canvas } = this.timeline;
+    const resolve = (colour) => {
+      canvas.style.color = colour;
+      return getComputedStyle(canvas).color;
+    };
+    const plain = ["card", "hover", "rule", "ink", "muted", "on-colour", "wait", "hatch"];
+    this.colours = Object.fromEntries(plain.map((name) => [name, resolve(`var(--${name})`)]));
+    for (const family of ["own", "work", "scope", "runtime", "fallback"]) {
+      this.colours[family] = [100, 86, 72].map((part) => resolve(`color-mix(in srgb, var(--${family}) ${part}%, white)`));
+    }
+    const tile = element("canvas", { width: 8, height: 8 }).getContext("2d");
+    tile.fillStyle = this.colours.wait;
+    tile.fillRect(0, 0, 8, 8);
+    tile.strokeStyle = this.colours.hatch;
+    tile.stroke(new Path2D("M-1 9L9 -1M-1 1L1 -1M7 9L9 7"));
+    this.hatching = this.pen.createPattern(tile.canvas, "repeat");
+    this.font = `11px ${getComputedStyle(canvas).getPropertyValue("--mono")}`;
+  }
+
+  paint() {
+    const { pen, timeline } = this;
+    const { width, height, gutter, story } = timeline;
+    pen.reset();
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.font = this.font;
+    pen.textBaseline = "middle";
+    this.letter = pen.measureText("m").width;
+    this.#fill(this.colours.card, 0, 0, width, height);
+    const ticks = this.#ticks();
+    for (const { x } of ticks) this.#fill(this.colours.hover, x, 0, 1, height);
+    for (const top of timeline.groupTops) this.#fill(this.colours.hover, 0, top - timeline.scrolled, width, AXIS);
+
+    pen.save();
+    pen.clip(new Path2D(`M${gutter} ${AXIS}H${width}V${height}H${gutter}z`));
+    const lit = timeline.lit();
+    for (const shelf of timeline.shelvesInView()) this.#shelf(shelf, lit ? 0.25 : 1);
+    let taken = NONE;
+    for (const span of lit ?? []) {
+      // A search can light a hundred thousand spans, and most of them share a pixel.
+      const place = Math.round(timeline.xOf(this.scene.end[span])) + 1e5 * timeline.yOf(span);
+      if (place !== taken) this.#lit(span);
+      taken = place;
+    }
+    if (story) this.#story(story);
+    pen.restore();
+
+    this.#fill(this.colours.card, 0, 0, width, AXIS);
+    this.#fill(this.colours.rule, 0, AXIS - 1, width, 1);
+    for (const { x, text } of ticks) {
+      this.#fill(this.colours.rule, x, 6, 1, AXIS - 6);
+      pen.fillStyle = this.colours.muted;
+      if (x + 4 + text.length * this.letter < width) pen.fillText(text, x + 4, AXIS / 2);
+    }
+  }
+
+  #fill(colour, ...box) {
+    this.pen.fillStyle = colour;
+    this.pen.fillRect(...box);
+  }
+
+  #ticks() {
+    const { from, to, scale } = this.timeline;
+    const least = Math.max((instant(to, (to - from) / 10).length * this.letter + 40) / scale, 1);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const step = [1, 2, 5, 10].map((it) => it * power).find((it) => it >= least);
+    const ticks = [];
+    for (let time = Math.ceil(from / step) * step; time < to; time += step) {
+      ticks.push({ x: Math.round(this.timeline.xOf(time)), text: instant(time, step, to) });
+    }
+    return ticks;
+  }
+
+  #colour(span) {
+    const { family, shade } = this.scene.label(span);
+    return this.scene.waits.has(span) ? this.hatching : this.colours[family][shade];
+  }
+
+  /** Spans narrower than a pixel share it, and it is as strong as they are dense. */
+  #shelf(shelf, opacity) {
+    const { pen, scene, timeline } = this;
+    const y = shelf.top - timeline.scrolled;
+    this.#haze(shelf, y, opacity);
+    let [pixel, covered, longest] = [NONE, 0, NONE];
+    const flush = () => {
+      if (longest === NONE) return;
+      pen.globalAlpha = opacity * Math.min(0.35 + covered, 1);
+      this.#fill(this.#colour(longest), pixel, y, 1, SHELF - 1);
+      [covered, longest] = [0, NONE];
+    };
+    for (let span = scene.firstFrom(shelf, timeline.from); span < shelf.stop && scene.start[span] <= timeline.to; span++) {
+      const width = scene.data.length[span] * timeline.scale;
+      const x = Math.floor(timeline.xOf(scene.start[span]));
+      if (x !== pixel) flush();
+      pixel = x;
+      if (width >= 1) {
+        pen.globalAlpha = opacity;
+        this.#box(span, y, 1, opacity < 1 ? this.colours.ink : undefined);
+      } else {
+        covered += width;
+        if (longest === NONE || scene.data.length[span] > scene.data.length[longest]) longest = span;
+      }
+    }
+    flush();
+    pen.globalAlpha = 1;
+  }
+
+  /** Where spans were left out, a low band says how much of the time they fill. */
+  #haze({ haze, line }, y, opacity) {
+    const { timeline } = this;
+    const width = this.scene.data.bin_ns * timeline.scale;
+    const colour = this.colours[line.role === "device" ? "work" : "scope"][0];
+    for (let at = 0; at < haze.length; at += 2) {
+      const x = timeline.xOf(haze[at] * this.scene.data.bin_ns);
+      if (x + width < 0 || x > timeline.width) continue;
+      this.pen.globalAlpha = opacity * (0.2 + haze[at + 1] / 125);
+      this.#fill(colour, x, y + SHELF - 7, width, 6);
+    }
+  }
+
+  /** A span's left edge and width, cut to what is in view. */
+  #extent(span, narrowest) {
+    const { timeline, scene } = this;
+    const left = Math.max(timeline.xOf(scene.start[span]), timeline.gutter - 4);
+    const right = Math.min(timeline.xOf(scene.end[span]), timeline.width + 4);
+    return [left, right < timeline.gutter ? 0 : Math.max(right - left, narrowest)];
+  }
+
+  #box(span, y, narrowest, ink = this.colours["on-colour"]) {
+    const [x, width] = this.#extent(span, narrowest);
+    this.#fill(this.#colour(span), x, y, width > 4 ? width - 1 : width, SHELF - 1);
+    const left = Math.max(x, this.timeline.gutter) + 4;
+    const room = Math.floor((x + width - left - 3) / this.letter);
+    if (room < 3) return;
+    const { short } = this.scene.label(span);
+    const text = short.length > room ? `${short.slice(0, room - 1)}…` : short;
+    if (this.scene.waits.has(span)) this.#fill(this.colours.wait, left - 2, y + 2, text.length * this.letter + 4, SHELF - 5);
+    this.pen.fillStyle = ink;
+    this.pen.fillText(text, left, y + SHELF / 2, room * this.letter + 1);
+  }
+
+  #lit(span) {
+    const y = this.timeline.yOf(span);
+    if (y > -SHELF && y < this.timeline.height) this.#box(span, y, 2);
+  }
+
+  #story({ span, chains }) {
+    const { pen, scene, timeline } = this;
+    pen.strokeStyle = pen.fillStyle = this.colours.ink;
+    pen.lineWidth = 1.25;
+    for (const { operator, launch, work, wait } of chains.slice(0, MOST_ARROWS)) {
+      const cause = operator === NONE ? launch : operator;
+      if (cause !== NONE) this.#arrow(cause, scene.start[launch === NONE ? cause : launch], work, scene.start[work]);
+      if (wait !== NONE) this.#arrow(work, scene.end[work], wait, Math.min(scene.end[work], scene.end[wait]));
+    }
+    const [x, width] = this.#extent(span, 2);
+    pen.lineWidth = 2;
+    if (width) pen.strokeRect(x, timeline.yOf(span), width, SHELF - 1);
+  }
+
+  #arrow(tail, leaves, head, arrives) {
+    const { pen, timeline } = this;
+    const [x0, x1] = [leaves, arrives].map((time) => Math.max(-1e4, Math.min(timeline.xOf(time), 1e4)));
+    const down = timeline.yOf(head) > timeline.yOf(tail) ? 1 : -1;
+    const y0 = timeline.yOf(tail) + ((1 + down) / 2) * (SHELF - 1);
+    const y1 = timeline.yOf(head) + ((1 - down) / 2) * (SHELF - 1);
+    const [middle, neck] = [(y0 + y1) / 2, y1 - 6 * down];
+    if (Number.isNaN(middle)) return;
+    pen.stroke(new Path2D(`M${x0} ${y0}C${x0} ${middle} ${x1} ${middle} ${x1} ${neck}`));
+    pen.fill(new Path2D(`M${x1} ${y1}L${x1 - 3.5} ${neck}H${x1 + 3.5}z`));
+  }
+}

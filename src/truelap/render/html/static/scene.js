@@ -1,0 +1,135 @@
+// The timeline's data, and look-ups in it. A span is known by its place in the columns.
+
+const NONE = -1;
+const FAMILIES = {
+  operator: "own",
+  fallback: "fallback",
+  ...Object.fromEntries([
+    ...["annotation", "step", "lap", "module", "frame"].map((kind) => [kind, "scope"]),
+    ...["kernel", "memcpy", "memset", "other_work"].map((kind) => [kind, "work"]),
+  ]),
+};
+
+/** The first place from `low` to `high` that passes a test which all later ones pass too. */
+function bisect(low, high, test) {
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (test(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+function records(columns) {
+  const names = Object.keys(columns);
+  return columns[names[0]].map((_, row) => {
+    const record = {};
+    for (const name of names) record[name] = columns[name][row];
+    return record;
+  });
+}
+
+class Scene {
+  constructor(data) {
+    this.data = data;
+    this.start = new Float64Array(data.step.length);
+    this.end = new Float64Array(data.step.length);
+    this.length = 1;
+    for (let span = 0, time = 0; span < data.step.length; span++) {
+      this.start[span] = time += data.step[span];
+      this.end[span] = time + data.length[span];
+      this.length = Math.max(this.length, this.end[span]);
+    }
+    this.labels = data.labels.map(([place, kind, detail]) => {
+      const [name, short] = data.names[place];
+      return { name, short, kind, detail, family: FAMILIES[kind] ?? "runtime", shade: place % 3 };
+    });
+    this.lines = data.lines;
+    this.shelves = [];
+    for (const line of this.lines) {
+      line.shelves = Array.from({ length: line.shelves }, () => this.#addShelf(line));
+    }
+    const { shelf, bin, percent } = data.haze;
+    shelf.forEach((place, row) => this.shelves[place].haze.push(bin[row], percent[row]));
+    this.moved = new Map(records(data.moved).map((it) => [it.span, it]));
+    this.waits = new Map(records(data.waits).map((it) => [it.span, it]));
+    this.launches = new Map(records(data.launches).map((it) => [it.work, it]));
+    this.charges = records(data.charges).filter((it) => it.wait !== NONE);
+  }
+
+  #addShelf(line) {
+    const place = this.shelves.length;
+    const first = this.shelves.at(-1)?.stop ?? 0;
+    const shelf = { place, line, first, stop: first + this.data.shelf_sizes[place], haze: [] };
+    this.shelves.push(shelf);
+    return shelf;
+  }
+
+  label(span) {
+    return this.labels[this.data.label[span]];
+  }
+
+  shelfOf(span) {
+    return this.shelves[bisect(0, this.shelves.length, (at) => this.shelves[at].stop > span)];
+  }
+
+  /** The first span of a shelf that has not ended before a time. */
+  firstFrom(shelf, time) {
+    return bisect(shelf.first, shelf.stop, (span) => this.end[span] >= time);
+  }
+
+  /** The span of a shelf that is closest to a time, if it is within reach. */
+  nearest(shelf, time, reach = Infinity) {
+    const after = this.firstFrom(shelf, time);
+    const distance = (span) => Math.max(this.start[span] - time, time - this.end[span], 0);
+    const near = [after, after - 1].filter((span) => span >= shelf.first && span < shelf.stop);
+    return near.filter((span) => distance(span) <= reach).sort((a, b) => distance(a) - distance(b))[0] ?? NONE;
+  }
+
+  /** The spans whose name holds some text, longest first. */
+  search(text) {
+    const wanted = text.toLowerCase();
+    const passes = this.labels.map((label) => label.name.toLowerCase().includes(wanted));
+    const found = [];
+    this.data.label.forEach((label, span) => passes[label] && found.push(span));
+    return found.sort((a, b) => this.data.length[b] - this.data.length[a]);
+  }
+
+  /** The wait that a span is, or the one that takes up most of it. */
+  waitIn(span) {
+    if (this.waits.has(span)) return this.waits.get(span);
+    const { line } = this.shelfOf(span);
+    const fills = (wait) =>
+      this.start[wait] >= this.start[span] &&
+      this.end[wait] <= this.end[span] &&
+      2 * this.data.length[wait] > this.data.length[span] &&
+      this.shelfOf(wait).line === line;
+    return this.label(span).kind === "operator" ? [...this.waits.values()].find((it) => fills(it.span)) : undefined;
+  }
+
+  longestWait() {
+    const cost = (wait) => wait.waited_ns + wait.unexplained_ns;
+    return [...this.waits.values()].reduce((a, b) => (cost(b) > cost(a) ? b : a)).span;
+  }
+
+  /** A span with its causes and effects: each chain runs from an operator to work to a wait. */
+  story(span) {
+    const wait = this.waitIn(span);
+    let charges, launches;
+    if (wait?.waited_ns) {
+      charges = this.charges.filter((it) => it.wait === wait.span);
+    } else {
+      launches = [...this.launches.values()].filter((it) => [it.work, it.launch, it.operator].includes(span));
+      const work = new Set(launches.map((it) => it.work));
+      charges = this.charges.filter((it) => work.has(it.work));
+    }
+    const charged = new Set(charges.map((it) => it.work));
+    const chains = [
+      ...charges.sort((a, b) => b.ns - a.ns).map((it) => ({ ...this.launches.get(it.work), wait: it.wait })),
+      ...(launches ?? []).filter((it) => !charged.has(it.work)).map((it) => ({ ...it, wait: NONE })),
+    ];
+    const spans = new Set([span, wait?.span ?? NONE, ...chains.flatMap(Object.values)]);
+    spans.delete(NONE);
+    return { span, wait, chains, spans };
+  }
+}

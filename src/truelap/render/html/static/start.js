@@ -1,0 +1,3 @@
+enableThemeSwitch();
+await Promise.all([...document.querySelectorAll("section")].map((it) => enliven[it.className]?.(it)));
+document.documentElement.dataset.ready = "";

@@ -1,0 +1,51 @@
+// Sorting and filtering. They go through every row, and only the first are put on the page.
+
+const MORE_ROWS = 500;
+const alphabet = new Intl.Collator("en", { numeric: true });
+
+function compareKeys(a, b) {
+  return typeof a === "number" && typeof b === "number" ? a - b : alphabet.compare(a, b);
+}
+
+enliven.grid = async (section) => {
+  const rows = await unpack(section);
+  const table = section.querySelector("table");
+  const filter = section.querySelector("input");
+  const more = section.querySelector(".more");
+  const headings = [...table.tHead.rows[0].cells];
+  let limit = Number(table.dataset.firstRows);
+  let sorted = rows;
+
+  function show() {
+    const words = filter.value.toLowerCase().split(/\s+/);
+    const matching = sorted.filter((row) => words.every((word) => row.text.includes(word)));
+    const shown = matching.slice(0, limit);
+    const rest = matching.length - shown.length;
+    // The markup is the template's own, with every name already escaped.
+    table.tBodies[0].innerHTML = shown.map((row) => row.html).join("");
+    const part = shown.length < rows.length ? `${shown.length.toLocaleString("en")} of ` : "";
+    section.querySelector("[role=status]").textContent = part + counted(rows.length, "row");
+    more.hidden = !rest;
+    more.textContent = `Show ${Math.min(rest, MORE_ROWS)} more`;
+  }
+
+  function sortBy(column) {
+    const isText = rows.some((row) => typeof row.keys[column] === "string");
+    const before = headings[column].getAttribute("aria-sort");
+    const ascending = before ? before === "descending" : isText;
+    for (const heading of headings) heading.removeAttribute("aria-sort");
+    headings[column].setAttribute("aria-sort", ascending ? "ascending" : "descending");
+    // An empty cell stands for nothing, so it is the smallest of figures.
+    const key = (row) => row.keys[column] ?? (isText ? "" : 0);
+    sorted = rows.toSorted((a, b) => compareKeys(key(a), key(b)) * (ascending ? 1 : -1));
+    show();
+  }
+
+  headings.forEach((heading, column) => heading.addEventListener("click", () => sortBy(column)));
+  filter.addEventListener("input", show);
+  more.addEventListener("click", () => {
+    limit += MORE_ROWS;
+    show();
+  });
+  show();
+};

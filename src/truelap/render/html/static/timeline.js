@@ -1,0 +1,184 @@
+// The timeline's state: the stretch of time in view, the lines' places, and what is picked.
+
+const SHORTEST_VIEW_NS = 100;
+const LINE_GAP = 5;
+
+class Timeline {
+  story = null;
+  matches = null;
+  #rank = "";
+  #isDue = false;
+
+  constructor(section, scene) {
+    this.section = section;
+    this.scene = scene;
+    this.stage = section.querySelector(".stage");
+    this.canvas = section.querySelector("canvas");
+    this.painter = new Painter(this);
+    [this.from, this.to] = [0, scene.length];
+    const hasMore = scene.lines.some((line) => !line.is_frames);
+    for (const line of scene.lines) line.isFolded = line.is_frames && hasMore;
+    this.arrange();
+    this.pick(NONE);
+    this.stage.addEventListener("scroll", () => this.repaint());
+    new ResizeObserver(() => this.#measure()).observe(this.stage);
+    document.addEventListener("themechange", () => {
+      this.painter.readColours();
+      this.repaint();
+    });
+  }
+
+  xOf(time) {
+    return this.gutter + (time - this.from) * this.scale;
+  }
+
+  timeAt(x) {
+    return this.from + (x - this.gutter) / this.scale;
+  }
+
+  /** NaN for a span whose line is not shown. */
+  yOf(span) {
+    return this.scene.shelfOf(span).top - this.scrolled;
+  }
+
+  shelvesInView() {
+    return this.shown.filter(({ top }) => top > this.scrolled - SHELF && top < this.scrolled + this.height);
+  }
+
+  spanAt(x, y) {
+    const shelf = this.shown.find(({ top }) => top <= y + this.scrolled && y + this.scrolled < top + SHELF);
+    return shelf && x >= this.gutter && y > AXIS ? this.scene.nearest(shelf, this.timeAt(x), 3 / this.scale) : NONE;
+  }
+
+  /** The spans that stand out while all others fade, or null. */
+  lit() {
+    return this.story?.chains.length ? this.story.spans : this.matches;
+  }
+
+  showRank(rank) {
+    this.#rank = rank;
+    this.arrange();
+  }
+
+  /** Give each shelf its height on the stage, and write the titles beside them. */
+  arrange() {
+    const list = this.section.querySelector(".lines");
+    const titles = document.createDocumentFragment();
+    const put = (title, top) => (titles.appendChild(title).style.top = `${top}px`);
+    let [top, group] = [AXIS, null];
+    [this.shown, this.groupTops] = [[], []];
+    for (const shelf of this.scene.shelves) shelf.top = NaN;
+    for (const line of this.scene.lines) {
+      if (this.#rank && String(line.rank) !== this.#rank) continue;
+      if (line.group !== group) {
+        put(element("h3", {}, (group = line.group)), top);
+        this.groupTops.push(top);
+        top += AXIS + LINE_GAP;
+      }
+      put((line.button ??= this.#title(line)), top);
+      if (line.shelves.length > 1) line.button.setAttribute("aria-expanded", !line.isFolded);
+      for (const shelf of line.isFolded ? line.shelves.slice(0, 1) : line.shelves) {
+        shelf.top = top;
+        top += SHELF;
+        this.shown.push(shelf);
+      }
+      top += LINE_GAP;
+    }
+    list.replaceChildren(titles);
+    list.style.height = `${top}px`;
+    this.#measure();
+  }
+
+  #title(line) {
+    const text = line.is_frames ? "Python frames" : line.title;
+    const title = element(line.shelves.length > 1 ? "button" : "span", { className: "title", title: text }, text);
+    title.addEventListener("click", () => {
+      line.isFolded = !line.isFolded;
+      this.arrange();
+      title.focus({ preventScroll: true });
+    });
+    return title;
+  }
+
+  #measure() {
+    const { canvas, stage } = this;
+    canvas.style.height = "0";
+    [this.width, this.height] = [stage.clientWidth, stage.clientHeight];
+    this.gutter = parseFloat(getComputedStyle(stage).getPropertyValue("--gutter"));
+    canvas.style.width = `${this.width}px`;
+    canvas.style.height = `${this.height}px`;
+    canvas.width = Math.round(this.width * devicePixelRatio);
+    canvas.height = Math.round(this.height * devicePixelRatio);
+    this.look(this.from, this.to);
+    this.#paint();
+  }
+
+  /** Bring a stretch of time into view, as far as the profile reaches. */
+  look(from, to) {
+    const length = Math.min(Math.max(to - from, SHORTEST_VIEW_NS), this.scene.length);
+    this.from = Math.min(Math.max((from + to - length) / 2, 0), this.scene.length - length);
+    this.to = this.from + length;
+    this.scale = Math.max(this.width - this.gutter - 8, 1) / length;
+    const ends = [this.from, this.to].map((time) => instant(time, Math.max(length / 100, 1), this.to));
+    this.section.querySelector("output").value = ends.join(" to ");
+    this.repaint();
+  }
+
+  zoom(factor, pivot = this.#pivot()) {
+    const most = Math.min(factor, (this.to - this.from) / SHORTEST_VIEW_NS);
+    this.look(pivot - (pivot - this.from) / most, pivot + (this.to - pivot) / most);
+  }
+
+  #pivot() {
+    const { start, end } = this.scene;
+    const middle = this.story ? (start[this.story.span] + end[this.story.span]) / 2 : NaN;
+    return middle > this.from && middle < this.to ? middle : (this.from + this.to) / 2;
+  }
+
+  pan(pixels) {
+    this.look(this.from + pixels / this.scale, this.to + pixels / this.scale);
+  }
+
+  /** Fit some spans in the view, with a margin. */
+  frame(spans) {
+    let [from, to] = [Infinity, -Infinity];
+    for (const span of spans) [from, to] = [Math.min(from, this.scene.start[span]), Math.max(to, this.scene.end[span])];
+    this.look(from - (to - from) / 12, to + (to - from) / 12);
+  }
+
+  pick(span) {
+    this.story = span === NONE ? null : this.scene.story(span);
+    this.section.querySelector(".inspector").replaceChildren(...inspect(this.scene, this.story));
+    this.repaint();
+  }
+
+  /** Pick a span, and unfold, scroll and pan until it can be seen. */
+  reveal(span) {
+    this.pick(span);
+    const shelves = [...this.story.spans].map((each) => this.scene.shelfOf(each));
+    if (shelves.some(({ top }) => Number.isNaN(top))) {
+      for (const { line } of shelves) line.isFolded = false;
+      if (this.#rank) this.section.querySelector("select").value = this.#rank = String(shelves[0].line.rank);
+      this.arrange();
+    }
+    const scrollTo = ({ top }) => {
+      this.stage.scrollTop = Math.min(Math.max(this.stage.scrollTop, top + 2 * SHELF - this.height), top - AXIS - SHELF);
+    };
+    [...new Set(shelves)].reverse().forEach(scrollTo);
+    const { start, end } = this.scene;
+    if (end[span] < this.from || start[span] > this.to) this.pan(this.xOf(start[span]) - (this.gutter + this.width) / 2);
+  }
+
+  repaint() {
+    if (!this.#isDue) requestAnimationFrame(() => this.#isDue && this.#paint());
+    this.#isDue = true;
+  }
+
+  #paint() {
+    this.#isDue = false;
+    this.scrolled = this.stage.scrollTop;
+    // The titles slide under the axis, which the canvas draws.
+    this.section.querySelector(".lines").style.clipPath = `inset(${this.scrolled + AXIS}px 0 0)`;
+    this.painter.paint();
+  }
+}

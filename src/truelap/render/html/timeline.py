@@ -1,0 +1,52 @@
+"""A scene as the columns that `scene.js` reads."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.scene import Scene
+from truelap.model.names import short_name
+from truelap.render.document import visible
+
+_LONGEST_DETAIL = 300
+
+
+def scene_data(scene: Scene) -> dict[str, Any]:
+    """Starts are given as steps from the span before, which pack far smaller."""
+    spans = scene.spans
+    labels = spans.select("name", "kind", "detail").unique(maintain_order=True)
+    label = spans.join(
+        labels.with_row_index("label"), on=labels.columns, nulls_equal=True, maintain_order="left"
+    )["label"]
+    names = labels["name"].unique(maintain_order=True).cast(pl.String).to_list()
+    place_of_name = {name: place for place, name in enumerate(names)}
+    start = spans["start_ns"].to_numpy()
+    waits = scene.waits.to_dict(as_series=False)
+    return {
+        "lines": [
+            line | {"group": visible(line["group"]), "title": visible(line["title"])}
+            for line in scene.lines.select(
+                "group", "title", "rank", "role", "shelves", "is_frames"
+            ).to_dicts()
+        ],
+        "names": [[visible(name), _shown(name)] for name in names],
+        "labels": [
+            [place_of_name[name], kind, _shown(detail or "", _LONGEST_DETAIL)]
+            for name, kind, detail in labels.iter_rows()
+        ],
+        "shelf_sizes": np.bincount(spans["shelf"], minlength=scene.lines["shelves"].sum()).tolist(),  # type: ignore[arg-type]
+        "label": label.to_list(),
+        "step": np.diff(start, prepend=0).tolist(),
+        "length": (spans["end_ns"].to_numpy() - start).tolist(),
+        "moved": scene.moved.to_dict(as_series=False),
+        "launches": scene.launches.to_dict(as_series=False),
+        "waits": waits | {"op": [list(map(_shown, ops or ())) for ops in waits["op"]]},
+        "charges": scene.charges.to_dict(as_series=False),
+        "haze": scene.haze.to_dict(as_series=False),
+        "bin_ns": scene.bin_ns,
+    }
+
+
+def _shown(text: str, width: int = 80) -> str:
+    return short_name(visible(text), width)
