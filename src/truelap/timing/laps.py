@@ -19,6 +19,9 @@ from truelap.timing.watchers import watchers
 
 DISABLED = os.environ.get("TRUELAP_DISABLE", "").lower() not in ("", "0", "false", "no")
 
+# Bound once: Python makes a new method object for each call on an imported name.
+_innermost, _make_innermost = current.get, current.set
+
 
 class LapKeywords(Keywords, total=False):
     """The options of `lap`."""
@@ -51,7 +54,7 @@ class Lap(Frame):
         ):
             # This is `Frame.open`, written out: a call would add a tenth to an empty lap.
             self._began = 0
-            outer = current.get()
+            outer = _innermost()
             if not outer.is_open:
                 outer = outer.outer
                 if not outer.is_open:
@@ -62,7 +65,7 @@ class Lap(Frame):
                 self.node = outer.node.child(self._name)
             self.outer = outer
             self.is_open = True
-            current.set(self)
+            _make_innermost(self)
             self._began = perf_counter_ns()
         else:
             if self._later is None:
