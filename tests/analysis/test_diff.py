@@ -1,11 +1,12 @@
 import json
+import time
 
 import polars as pl
 import pytest
 
 import truelap
 from support.machine import MS, Machine
-from support.traces import US, Trace, by_name, note_kinds
+from support.traces import US, Trace, by_name, load_bytes, note_kinds
 from truelap.model.fallbacks import CALLS, Calls, Outcome
 from truelap.model.recording import Recording
 
@@ -132,6 +133,43 @@ def test_ranks_are_averaged_and_are_not_extra_samples(tmp_path):
         loop([{"mm": micros}] * 3).write(tmp_path / f"rank-{rank}.json")
     result = truelap.diff(steady(3, mm=90), tmp_path)
     assert (changes(result), result.to_dict()["after_samples"]) == ({"mm": 30}, 3)
+
+
+def test_ranks_too_large_for_one_timeline_are_compared_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("truelap.analysis.merged._MOST_SPANS_AT_ONCE", 1)
+    for rank, micros in enumerate((100, 140)):
+        loop([{"mm": micros}] * 3).write(tmp_path / f"rank-{rank}.json")
+    result = truelap.diff(steady(3, mm=90), tmp_path)
+    assert changes(result) == {"mm": 90}
+    assert "too-large-for-steps" in note_kinds(result)
+
+
+def test_onnx_profiles_are_compared_per_run():
+    def profile(runs, micros):
+        events = []
+        for start in range(0, 1000 * runs, 1000):
+            at = {"ph": "X", "pid": 1, "tid": 1, "ts": start}
+            args = {"op_name": "Conv", "provider": "CPUExecutionProvider"}
+            events += [
+                at | {"cat": "Node", "name": "c_kernel_time", "dur": micros, "args": args},
+                at | {"cat": "Session", "name": "model_run", "dur": micros + 5, "args": {}},
+            ]
+        return load_bytes(json.dumps(events).encode())
+
+    result = truelap.diff(profile(5, 95), profile(9, 145))
+    assert (changes(result), result.to_dict()["verdict"]) == ({"Conv": 50}, "slower")
+    assert "between-steps" not in note_kinds(result)
+
+
+def test_laps_are_compared():
+    def profile(seconds):
+        with truelap.profile(quiet=True) as recorded, truelap.lap("load"):
+            time.sleep(seconds)
+        return recorded
+
+    result = truelap.diff(profile(0), profile(0.2))
+    assert changes(result, "laps")["load"] > 100_000
+    assert result.to_dict()["ops"][0]["name"] == "[in load]"
 
 
 def test_steps_on_one_side_only_are_noted():

@@ -44,8 +44,9 @@ class Diff(Result):
         if not (isinstance(above, int | float) and 0 <= above < math.inf):
             raise TruelapError(f"above is {above!r}; give a fraction, such as 0.05 for 5%")
         data, limit = self._data, ratios.percent(above)
-        whole: dict[str, Any] = data | {"name": f"the {data['per']}"}
-        judged = data["ops"] if data["per"] == "call" else [whole]
+        judged: list[dict[str, Any]] = data["ops"]
+        if data["per"] != "call":
+            judged = [{**data, "name": f"the {data['per']}"}]
         complaints = [
             f"{row['name']} now fails: {row['failure']}"
             if row.get("failure")

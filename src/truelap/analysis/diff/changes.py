@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from truelap.analysis.confidence import FEWEST_UNPAIRED, Estimate, unpaired_ratio, verdict
-from truelap.analysis.diff.side import per_step, whole
+from truelap.analysis.diff.side import Side, per_step, whole
 from truelap.analysis.diff.steps import Steps
 from truelap.analysis.tables import Tables
 from truelap.errors import TruelapError
@@ -32,8 +32,9 @@ _SURROUNDINGS = {
 def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
     """Per step if both mark steps, and else from end to end."""
     profiles = (before, after)
-    steps = [Steps.of(each.books.timeline) for each in profiles]
-    stepped = all(steps)
+    fit = all(each.has_timeline for each in profiles)
+    steps = [Steps.of(each.books.timeline) for each in profiles] if fit else []
+    stepped = fit and all(steps)
     old, new = map(per_step, profiles, steps) if stepped else map(whole, profiles)
     totals = [sum(side.each("ops").values()) for side in (old, new)]
     for name, total in zip(SIDES, totals, strict=True):
@@ -46,7 +47,10 @@ def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
     ]
     ratio = unpaired_ratio(series[0], series[1], 1 - CONFIDENCE, np.mean)
 
-    notes = list(_surroundings(before.recording.metadata, after.recording.metadata))
+    notes = list(_surroundings(before.outline.metadata, after.outline.metadata))
+    if not fit:
+        message = "Whole recordings are compared: to compare steps, give fewer ranks at a time."
+        notes.append(Note("too-large-for-steps", message))
     if any(steps) and not stepped:
         message = "Only one profile marks steps, so whole recordings are compared."
         notes.append(Note("steps-on-one-side", message))
@@ -56,8 +60,7 @@ def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
             "side. Mark them with truelap.step(), or use truelap.compare."
         )
         notes.append(Note("noise-unknown", message))
-    for name, side, tables in zip(SIDES, (old, new), profiles, strict=True):
-        notes += _labelled(name, [*side.notes, *tables.notes])
+    notes += _labelled(_notes_of(old, before), _notes_of(new, after))
     sections = {name: _rows(old.each(name), new.each(name)) for name in SECTIONS}
     return {
         "per": "step" if stepped else "recording",
@@ -99,7 +102,7 @@ def trial_changes(before: Trial, after: Trial, threshold: float) -> Data:
         default=next((row for row in rows if row["failure"]), rows[0]),
     )
     notes = list(_surroundings(before.metadata, after.metadata))
-    notes += [*_labelled("before", before.notes), *_labelled("after", after.notes)]
+    notes += _labelled(before.notes, after.notes)
     return {
         "per": "call",
         **{key: gravest[key] for key in ("verdict", *Estimate(1).as_ratio())},
@@ -133,8 +136,16 @@ def _totals(rows: list[Data]) -> Data:
     return {key: sum(row[key] for row in rows) for key in ("before_ns", "after_ns", "change_ns")}
 
 
-def _labelled(side: str, notes: list[Note]) -> list[Note]:
-    return [Note(note.kind, f"{side.title()}: {note.message}") for note in notes]
+def _notes_of(side: Side, tables: Tables) -> list[Note]:
+    """A profile's warning that it includes its first run is moot once that is left out."""
+    trimmed = any(note.kind == "steps-left-out" for note in side.notes)
+    return [*side.notes, *(it for it in tables.notes if not (trimmed and it.kind == "first-run"))]
+
+
+def _labelled(before: list[Note], after: list[Note]) -> Iterator[Note]:
+    for note in dict.fromkeys([*before, *after]):
+        side = "After" if note not in before else "Both" if note in after else "Before"
+        yield Note(note.kind, f"{side}: {note.message}")
 
 
 def _surroundings(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Note]:

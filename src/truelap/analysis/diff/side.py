@@ -1,5 +1,6 @@
 """One profile, reduced to the figures that a diff compares."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -10,15 +11,15 @@ from truelap.analysis.books import Books
 from truelap.analysis.diff.steps import Steps, unusual
 from truelap.analysis.operators import WAITING_FOR_BACKWARD, row_names
 from truelap.analysis.tables import Tables
-from truelap.analysis.threads import wall_by_rank
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, Mask, Nest, latest_end_before, sum_by
+from truelap.analysis.waits import waiter
+from truelap.model.intervals import NONE, Ints, Mask, Nest, sum_by
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note, counted
 from truelap.model.units import duration, share
 
 OVERLAP = "[overlap between threads]"
-NO_HOST = "[no host activity]"
+NO_HOST = "[no host event]"
 
 Figures = dict[str, int]
 
@@ -41,17 +42,20 @@ class Side:
 
 def whole(tables: Tables) -> Side:
     """The recording from end to end: one sample."""
-    books, walls = tables.books, wall_by_rank(tables.books.timeline)
+    walls, waits = tables.walls, Counter[str]()
+    for wait in tables.waits.iter_rows(named=True):
+        waits[waiter(wait)] += wait["blocked_ns"]
     ops = dict(tables.view().select("name", "true_ns").iter_rows())
     laps = dict(tables.laps.select("name", "time_ns").iter_rows())
     # Without a timeline, the time is whatever was counted.
     ops = _balanced(ops, sum(walls.values())) or _fallbacks(tables, every_call=True) or laps
+    kernels = tables.view("kernel")
     sections = {
         "ops": ops,
         "laps": laps,
-        "waits": _waits(books, np.ones(len(books.blocking.span), bool)),
+        "waits": waits,
         "fallbacks": _fallbacks(tables),
-        "kernels": _kernels(books.timeline, books.timeline.work),
+        "kernels": _by_name(kernels["name"], kernels["device_ns"].to_numpy()),
     }
     ranks = max(len(walls), 1)
     return Side(sections, dict.fromkeys(sections, ranks), [sum(ops.values()) / ranks])
@@ -137,10 +141,9 @@ def _laps(tables: Tables, steps: Steps, share_of_steps: float) -> Figures:
 def _waits(books: Books, chosen: Mask) -> Figures:
     """Time blocked, by the outermost operator. Lines would move with every edit."""
     timeline, calls = books.timeline, books.blocking.span[chosen]
-    rows = timeline.rows(Kind.OPERATOR)
-    outermost = rows[timeline.end[rows] > latest_end_before(timeline.end[rows])]
-    waiter = Nest(timeline.start, timeline.end, outermost).at(timeline.start[calls])
-    names = timeline.spans["name"].gather(np.where(waiter == NONE, calls, waiter))
+    outermost = timeline.outermost(timeline.rows(Kind.OPERATOR))
+    caller = Nest(timeline.start, timeline.end, outermost).at(timeline.start[calls])
+    names = timeline.spans["name"].gather(np.where(caller == NONE, calls, caller))
     return _by_name(names, books.blocking.blocked[chosen])
 
 
@@ -173,7 +176,7 @@ def _between(steps: Steps, late_ns: int) -> Iterator[Note]:
     track = steps.timeline.track[steps.rows]
     gaps = int((steps.start[1:] - steps.end[:-1])[track[1:] == track[:-1]].sum()) - late_ns
     inside = int((steps.end - steps.start).sum()) + late_ns
-    if _WORTH_A_NOTE * gaps > inside:
+    if _WORTH_A_NOTE * gaps > inside and not steps.are_runs:
         yield Note(
             "between-steps",
             f"Another {duration(gaps / len(steps))} a step, {share(gaps, gaps + inside)} of the "

@@ -6,9 +6,11 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, Mask, covered_before, latest_end_before
+from truelap.model.intervals import NONE, Ints, Mask, covered_before
 from truelap.model.kinds import Kind
 
+_ONNX_RUN = "model_run"
+"""A profile of a model alone has these in place of steps."""
 _WARM_UP = 2
 _STALL = 3
 _CUT_OFF = 4
@@ -30,8 +32,10 @@ class Steps:
     def of(cls, timeline: Timeline) -> "Steps":
         """The outermost steps of the thread that marks the most, in each process."""
         rows = timeline.rows(Kind.STEP)
-        rows = rows[timeline.end[rows] > timeline.start[rows]]
-        rows = rows[timeline.end[rows] > latest_end_before(timeline.end[rows])]
+        if not len(rows):
+            rows = timeline.rows(Kind.MODULE)
+            rows = rows[(timeline.spans["name"].gather(rows) == _ONNX_RUN).to_numpy()]
+        rows = timeline.outermost(rows[timeline.end[rows] > timeline.start[rows]])
         track = timeline.track[rows]
         start, end = (timeline.in_part(it[rows], track) for it in (timeline.start, timeline.end))
         table = (
@@ -48,6 +52,11 @@ class Steps:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def are_runs(self) -> bool:
+        """Whether they are a model's runs, between which nothing is recorded."""
+        return bool(self.timeline.kind[self.rows[0]] != Kind.STEP)
 
     def only(self, kept: Mask) -> "Steps":
         """Some of them."""
