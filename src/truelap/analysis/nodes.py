@@ -25,10 +25,10 @@ _ALWAYS = ("category", "name", "start_ns", "duration_ns", "run", "node", "op_nam
 
 def node_table(books: Books) -> pl.DataFrame:
     """One row for each node. Its shapes and bytes are those of its last call."""
-    if "node" not in books.timeline.spans:
+    if "onnx_node" not in books.timeline.spans:
         return _NODES.to_frame()
     calls = operator_calls(books).rename({"name": "op"})
-    for column, alias in (("node", "name"), ("provider", "provider"), ("model", "model")):
+    for column, alias in (("onnx_node", "name"), ("provider", "provider"), ("model", "model")):
         calls = with_span_column(books, calls, column, alias)
     calls = calls.drop_nulls("name")
     last = books.timeline.spans[calls["owner"]].select(

@@ -11,7 +11,7 @@ from truelap.api.profile import Profile
 from truelap.capture.sources.ort.explain import plugin_libraries
 from truelap.errors import TruelapError, require
 from truelap.model.files import check_writable
-from truelap.onnx.apart import measure_apart
+from truelap.onnx.apart import STAGES, measure_apart
 from truelap.onnx.given import read_inputs
 from truelap.onnx.job import Job, batch_sizes, model_file, whole
 from truelap.onnx.record import deliver_optimized, recording_of
@@ -60,7 +60,6 @@ def profile_onnx(
             path=path,
             label=label,
             folder=Path(folder),
-            is_copy=path.parent == Path(folder),
             batches=batch_sizes(batch),
             dims={
                 name: whole(size, f"the dimension {name}", 0) for name, size in (dims or {}).items()
@@ -75,8 +74,8 @@ def profile_onnx(
             optimized=optimized.name if optimized else None,
         )
         if session_options is None:
-            with progress_bar("Running the model", 0) as advance:
-                measured = measure_apart(job, lambda: advance(0))
+            with progress_bar("Running the model", len(STAGES)) as advance:
+                measured = measure_apart(job, advance)
         else:
             from truelap.onnx.measure import measure
 

@@ -37,7 +37,6 @@ DEEMED_FASTER = "deemed faster"
 _SUFFIX = "ExecutionProvider"
 _NO_ACCELERATOR = {"CPU", "Azure"}
 _SYNCHRONOUS = {"ACL", "ArmNN", "CoreML", "Dnnl", "Nnapi", "OpenVINO", "QNN", "VitisAI", "Xnnpack"}
-_FEWEST_TO_JUDGE = 5
 
 Tensor = tuple[str, list[int]]
 """A type of element, and a shape."""
@@ -135,8 +134,6 @@ def stall_limit(durations: Sequence[int], slack: float) -> float:
     It must be over the median by `slack` times the median, far outside the others' scatter,
     and long enough to move a share by a hundredth.
     """
-    if len(durations) < _FEWEST_TO_JUDGE:
-        return float("inf")
     median = statistics.median(durations)
     scatter = statistics.median(abs(ns - median) for ns in durations)
     return median + max(slack * median, 6 * scatter, len(durations) * median / 100)

@@ -11,6 +11,9 @@ from pathlib import Path
 from truelap.errors import TruelapError
 from truelap.onnx.job import Job, Measured
 
+STAGES = ("reading", "creating", "running", "timing", "profiling")
+"""The first word of what the other process announces, in order."""
+
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from truelap.onnx.apart import serve; serve()"
@@ -19,8 +22,8 @@ _TICK_S = 0.1
 _LAST_WORDS = 300
 
 
-def measure_apart(job: Job, tick: Callable[[], None]) -> Measured:
-    """`tick` is called now and then while the other process works."""
+def measure_apart(job: Job, advance: Callable[[float], None]) -> Measured:
+    """`advance` is told now and then how many more of the `STAGES` are over."""
     try:
         (job.folder / "job").write_bytes(pickle.dumps(sys.path) + pickle.dumps(job))
     except (AttributeError, TypeError, pickle.PicklingError) as error:
@@ -37,8 +40,12 @@ def measure_apart(job: Job, tick: Callable[[], None]) -> Measured:
         ) as child,
     ):
         try:
+            over = 0
             while not _has_ended(child):
-                tick()
+                stage = _text(job.folder / "stage").partition(" ")[0]
+                now = STAGES.index(stage) if stage in STAGES else over
+                advance(now - over)
+                over = now
         finally:
             child.kill()
     # A runtime that crashes only as the process exits has done its work by then.

@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from truelap.model.notes import Note
 DEFAULT_BATCH = 10
 LEVELS = {"disable": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 """ONNX Runtime's levels of graph optimisation."""
+
+_COPY = "model-in-memory.onnx"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,24 +26,27 @@ class Job:
     """What messages call the model."""
     folder: Path
     """For the runtime's files."""
-    is_copy: bool
-    """Whether the model came in memory, and so has no folder of its own."""
-    batches: tuple[int, ...]
-    dims: Mapping[str, int]
-    inputs: Mapping[str, Any]
-    providers: Mapping[str, Mapping[str, str]]
-    plugins: Mapping[str, str]
-    runs: int | None
-    threads: int | None
-    optimize: str | None
-    seed: int
-    optimized: str | None
+    batches: tuple[int, ...] = ()
+    dims: Mapping[str, int] = field(default_factory=dict)
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    providers: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    plugins: Mapping[str, str] = field(default_factory=dict)
+    runs: int | None = None
+    threads: int | None = None
+    optimize: str | None = None
+    seed: int = 0
+    optimized: str | None = None
     """The name under which to leave the optimised graph, in `folder / "optimized"`."""
 
     def __post_init__(self) -> None:
         if self.optimize not in (None, *LEVELS):
             choices = ", ".join(LEVELS)
             raise TruelapError(f"cannot optimize at level {self.optimize!r}; choose from {choices}")
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether the model came in memory, and so has no folder of its own."""
+        return self.path == self.folder / _COPY
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,6 @@ def model_file(model: Any, folder: Path) -> tuple[Path, str]:
         raise TruelapError(
             f"the model is a {type(model).__name__}; give a path, bytes or a ModelProto"
         )
-    path = folder / "model.onnx"
+    path = folder / _COPY
     path.write_bytes(model)
     return path, "the model"

@@ -59,10 +59,8 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
             session = runtime.session()
             first_run_ns = Runner(session, feeds).run()
         runner = Runner(session, feeds)
-        rows, is_bound = (
-            [timing.latency(runner, job.runs, inputs.sizes.batch(dims))],
-            runner.is_bound,
-        )
+        rows = [timing.latency(runner, first_run_ns, job.runs, inputs.sizes.batch(dims))]
+        is_bound = runner.is_bound
         del runner
         rows += _other_batches(job, session, inputs, choice, announce, notes)
         del session
@@ -74,7 +72,7 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
         raise TruelapError(f"after a run that worked, {failure(error)}") from error
 
     facts = Facts(
-        model=job.path.name,
+        model=None if job.is_copy else job.path.name,
         providers=loaded,
         unavailable=runtime.unavailable,
         left_out=profiled.left_out,
@@ -116,7 +114,7 @@ def _other_batches(
         announce(f"timing it at batch {batch}")
         try:
             runner = Runner(session, inputs.feeds(replace(choice, batch=batch)))
-            yield timing.latency(runner, job.runs, batch)
+            yield timing.latency(runner, runner.run(), job.runs, batch)
         except Exception as error:
             notes.append(Note("batch", f"Left out batch {batch}, at which {failure(error)}."))
 

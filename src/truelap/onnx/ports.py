@@ -107,10 +107,10 @@ def _unnamed(name: str, axis: int) -> str:
 
 
 def _past_axis(name: str, shape: tuple[int | str, ...], graph: Graph) -> int | None:
-    if axis := growing_axis(name, len(shape), graph):
-        return axis
+    free = [axis for axis, dim in enumerate(shape) if axis and isinstance(dim, str)]
+    if (growing := growing_axis(name, len(shape), graph)) in free:
+        return growing
     if len(shape) < 3 or not _CACHE.search(name) or re.search("encoder|cross", name):
         return None
-    free = [axis for axis, dim in enumerate(shape) if axis and isinstance(dim, str)]
     named = [axis for axis in free if re.search("(?i)past|seq|len", str(shape[axis]))]
     return next(iter(named or [it for it in free if it == len(shape) - 2] or free[::-1]), None)

@@ -25,7 +25,7 @@ def recording_of(job: Job, measured: Measured) -> Recording:
         tables[CALLS] = pl.concat(rows, how="diagonal_relaxed")
     figures = measured.figures | _fusion(Counter(measured.main_nodes), tables[EVENTS])
     versions = {"onnxruntime": figures["runtime"], "python": platform.python_version()}
-    metadata = {"trace": job.path.name, "host": platform.node(), "versions": versions}
+    metadata = {"trace": figures["model"], "host": platform.node(), "versions": versions}
     return replace(recording, tables=tables, metadata=metadata | {"onnx": figures})
 
 

@@ -167,8 +167,10 @@ def _role(port: Port, axis: int, symbol: str, *, is_decoder: bool) -> Role:
     if "batch" in word or (axis == 0 and not batch_is_elsewhere):
         return Role.BATCH
     if is_decoder and not re.search("encoder|cross", f"{word} {port.name}"):
-        is_all = port.is_named("mask") and axis == rank - 1
-        return Role.ALL_TOKENS if is_all else Role.NEW_TOKENS
+        if port.is_named("mask"):
+            return Role.ALL_TOKENS if axis == rank - 1 else Role.NEW_TOKENS
+        if rank < 4:
+            return Role.NEW_TOKENS
     if "channel" in word:
         return Role.CHANNELS
     if re.search("height|width|^[hw]$", word) or (rank == 4 and axis > 1):

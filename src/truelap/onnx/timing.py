@@ -16,9 +16,9 @@ from truelap.onnx.runtime import Runtime
 from truelap.onnx.values import Feed
 
 _SECONDS = 1.0
-_FEWEST_RUNS, _MOST_RUNS = 5, 100
+_FEWEST_SLOW_RUNS, _FEWEST_RUNS, _MOST_RUNS = 3, 5, 100
 _WARM_UPS = 2
-_SLOW_NS = 500_000_000
+_SLOW_NS = 1_000_000_000
 _SLACK = 0.25
 
 
@@ -34,13 +34,15 @@ class Profiled:
     threads: int | None
 
 
-def latency(runner: Runner, runs: int | None, batch: int | None) -> dict[str, Any]:
-    """One row of the latency table. Without `runs`, as many as take about a second."""
-    usual = runner.run()
-    if usual < _SLOW_NS:
-        usual = min(runner.run() for _ in range(_WARM_UPS))
-    runs = runs or min(max(round(_SECONDS * 1e9 / max(usual, 1)), _FEWEST_RUNS), _MOST_RUNS)
-    times = sorted(runner.run() for _ in range(runs))
+def latency(runner: Runner, first_ns: int, runs: int | None, batch: int | None) -> dict[str, Any]:
+    """A row of the latency table, after a first run. By default, about a second's worth of runs."""
+    if first_ns < _SLOW_NS:
+        runner.run()
+    times = [runner.run()]
+    usual = times[0]
+    fewest = _FEWEST_RUNS if usual < _SLOW_NS else _FEWEST_SLOW_RUNS
+    runs = runs or min(max(round(_SECONDS * 1e9 / max(usual, 1)), fewest), _MOST_RUNS)
+    times = sorted([*times, *(runner.run() for _ in range(runs - 1))])
     median = round(statistics.median(times))
     return {
         "batch": batch,

@@ -79,7 +79,7 @@ def _demands(node: Any, place: int, graph: Graph) -> Iterator[tuple[int, int | N
     op = node.op_type
     match op, place:
         case _, 0 if op in _WEIGHT_OF_PRODUCT:
-            yield -1, size(_WEIGHT_OF_PRODUCT[op], -2) or size(_WEIGHT_OF_PRODUCT[op], 0)
+            yield -1, next(iter(graph.shape(node, _WEIGHT_OF_PRODUCT[op])[-2:]), None)
         case "MatMul", 1:
             yield -2, size(0, -1)
         case "MatMulNBits", 0:

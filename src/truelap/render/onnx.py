@@ -46,10 +46,13 @@ def _latency(measured: Mapping[str, Any]) -> Table:
         )
         for row in measured["batches"]
     ]
+    inflation = f"{measured['inflation']:.2f} times as long"
+    if measured["inflation"] < 1:
+        inflation += ", so its cost is lost in the noise"
     footer = (
         f"Creating the session took {duration(measured['creation_ns'])}, and the first run "
         f"{duration(measured['first_run_ns'])}. With profiling on, a run took "
-        f"{duration(measured['profiled_median_ns'])} ({measured['inflation']:.2f} times as long); "
+        f"{duration(measured['profiled_median_ns'])} ({inflation}); "
         f"operator and node times are the sums of {counted(measured['profiled_runs'], 'such run')}."
     )
     header = ["batch", "median", "p95", "throughput", "runs"]

@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from truelap.analysis.nodes import nodes_of_each_type
 from truelap.analysis.tables import Tables
+from truelap.model.notes import counted
 from truelap.model.onnx import short_provider
 from truelap.model.units import duration, share
 from truelap.model.view import View
@@ -53,7 +54,8 @@ def plot_profile(tables: Tables, view: View, file: BinaryIO, suffix: str) -> Non
 
 
 def _duration_and_count(part: SubFigure, tables: Tables, view: View, rows: pl.DataFrame) -> None:
-    left, right = part.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    widths = [3, 2] if "calls" in rows else [1]
+    left, *right = part.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0]
     everything, noun = tables.view(view.by), _NOUNS.get(view.by, view.by)
     names = rows["name"].to_list()
     nodes = nodes_of_each_type(tables.view("node")) if view.by == "op" else {}
@@ -66,17 +68,19 @@ def _duration_and_count(part: SubFigure, tables: Tables, view: View, rows: pl.Da
         names = [f"{name} {shape or ''}" for name, shape in zip(names, rows["shape"], strict=True)]
     _durations(left, names, times.to_list(), total, COLOURS[0])
     left.set_title(f"Duration by {noun}, in {kind} time{_of(rows, everything)}")
+    for axes in right:
+        _counts(axes, names, rows["calls"].to_list(), nodes)
+        axes.set_title(f"Count of calls by {noun}")
 
-    calls = rows["calls"].to_list()
+
+def _counts(axes: Axes, names: Sequence[str], calls: Sequence[int], nodes: dict[str, int]) -> None:
     texts = [
-        f"{count:,}"
-        + (f" ({nodes[name]:,} node{'s' * (nodes[name] > 1)})" if name in nodes else "")
+        f"{count:,} ({counted(nodes[name], 'node')})" if name in nodes else f"{count:,}"
         for name, count in zip(names, calls, strict=True)
     ]
-    right.bar_label(right.barh(range(len(calls)), calls, color=COLOURS[1]), texts, padding=3)
-    right.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-    right.set_xlim(0, max(*calls, 1) * 1.5)
-    right.set_title(f"Count of calls by {noun}")
+    axes.bar_label(axes.barh(range(len(calls)), calls, color=COLOURS[1]), texts, padding=3)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.set_xlim(0, max(*calls, 1) * 1.5)
 
 
 def _by_node(part: SubFigure, tables: Tables, view: View, rows: pl.DataFrame) -> None:

@@ -113,7 +113,6 @@ class OrtSource(Source):
             # Another thread may be making a session from the same options, changed as below.
             changes.enter_context(self._lock)
         watched = Watched(
-            session,
             named_providers(asked.get("providers"), asked.get("provider_options")),
             is_programs_own=bool(options and options.enable_profiling),
         )

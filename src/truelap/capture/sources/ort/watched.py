@@ -16,14 +16,14 @@ _EVENTS_BESIDE_NODES = 2
 class Watched:
     """It does not keep the session alive: one that is freed writes its profile as it goes."""
 
-    def __init__(self, session: Any, asked: Providers, *, is_programs_own: bool) -> None:
+    def __init__(self, asked: Providers, *, is_programs_own: bool) -> None:
         self.asked, self.is_programs_own = asked, is_programs_own
         self.facts = Facts()
         self.folder: Path | None = None
         """Where its profile is written, if it is profiled."""
         self.runs = 0
         self.is_full = self.is_collected = False
-        self._session: weakref.ref[Any] | None = weakref.ref(session)
+        self._native: weakref.ref[Any] | None = None
         self._start_ns = time.time_ns()
         self._model: str | bytes | None = None
         self._most_runs = 0
@@ -31,6 +31,8 @@ class Watched:
     def begin(self, session: Any, facts: Facts, plugins: dict[str, str]) -> None:
         """Take in what is known once the session exists."""
         self.facts, self._plugins = facts, plugins
+        # The runtime's own object outlives the session for as long as a binding refers to it.
+        self._native = weakref.ref(session._sess)
         self._start_ns = profile_start(session.get_profiling_start_time_ns(), self._start_ns)
         self._level = int(session.get_session_options().graph_optimization_level)
         model = session._model_bytes or str(Path(session._model_path).absolute())
@@ -41,7 +43,7 @@ class Watched:
 
     def count_run(self) -> bool:
         """Whether a run that has just ended was profiled. The last within the budget stops it."""
-        if self._session is None:
+        if self._native is None:
             return False
         self.runs += 1
         if self.runs >= self._most_runs and not self.is_programs_own:
@@ -51,8 +53,7 @@ class Watched:
 
     def stop(self) -> None:
         """Have the runtime write the profile, unless the program asked for it itself."""
-        session, self._session = self._session and self._session(), None
-        native = getattr(session, "_sess", None)
+        native, self._native = self._native and self._native(), None
         if native is not None and not self.is_programs_own:
             native.end_profiling()
 

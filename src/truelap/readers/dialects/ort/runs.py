@@ -12,6 +12,7 @@ from truelap.readers.dialects.ort.table import IS_CREATION, IS_NODE, IS_RUN, IS_
 
 _SLACK = 2.0
 """Nothing is known of how the runs in a file were made, so only a gross stall is one."""
+_FEWEST_TO_JUDGE = 5
 _LEAST_STALL_NS = 1_000_000
 _LEAST_WARM_UP_NS = 10_000_000
 
@@ -64,7 +65,7 @@ def _stalled(table: pl.DataFrame) -> list[int]:
     work = table.filter(IS_NODE).group_by("run").agg(work=call.sum())
     alike = table.filter(IS_RUN).join(work, on="run").group_by("work").agg("run", "duration_ns")
     stalled = []
-    for _, runs, times in alike.iter_rows():
+    for _, runs, times in alike.filter(pl.col("run").list.len() >= _FEWEST_TO_JUDGE).iter_rows():
         limit, usual = stall_limit(times, _SLACK), statistics.median(times)
         stalled += [
             run
@@ -93,7 +94,7 @@ def _run_notes(table: pl.DataFrame, stalled: list[int]) -> Iterator[Note]:
         yield Note(
             "first-run",
             f"The figures include the first run, which took {duration(times[0])} where later "
-            f"ones took {duration(usual)}.{_later_leader(table)} Profile more runs to set it apart.",
+            f"ones took {duration(usual)}.{_later_leader(table)} More runs would set it apart.",
         )
 
 

@@ -1,0 +1,170 @@
+import gc
+import threading
+import weakref
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+import torch
+
+import truelap
+from support.onnx_models import CPU, balances, by_name, loop, mlp, notes_of, saved
+from support.programs import profiled
+from truelap.capture.sources.ort import watched
+from truelap.capture.sources.ort.size import count_nodes
+
+FEED = {"x": np.ones((2, 64), np.float32)}
+MODEL = mlp().SerializeToString()
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def ran(times, *arguments, model=MODEL, **options):
+    session = ort.InferenceSession(model, *arguments, **options)
+    for _ in range(times):
+        session.run(None, FEED)
+    return session
+
+
+def softmax_calls(profile):
+    return by_name(profile.to_dict()["ops"])["Softmax"]["calls"]
+
+
+def test_a_program_is_profiled_and_leaves_no_file(tmp_path):
+    saved(tmp_path, mlp())
+    source = """
+        import numpy as np
+        from onnxruntime import InferenceSession
+        session = InferenceSession("model.onnx")
+        for _ in range(4):
+            session.run(None, {"x": np.ones((2, 64), np.float32)})
+    """
+    data, printed = profiled(tmp_path, source)
+    assert balances(data)
+    expected = {"op": "Softmax", "calls": 4, "model": "model.onnx"}
+    assert by_name(data["nodes"])["scale"].items() >= expected.items()
+    assert (printed, data["fallbacks"], data["notes"]) == ("", [], [])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "program.py"]
+
+
+def test_options_results_and_the_class_are_as_they_were(tmp_path):
+    options, before = ort.SessionOptions(), dict(vars(ort.InferenceSession))
+    expected = ran(0).run(None, FEED)[0]
+    with truelap.profile(quiet=True) as profile:
+        session = ran(1, options)
+        assert not options.enable_profiling
+        assert not session.get_session_options().enable_profiling
+        assert (session.run(None, FEED)[0] == expected).all()
+        assert session.end_profiling() == ""
+    assert (session.run(None, FEED)[0] == expected).all()
+    assert softmax_calls(profile) == 2
+    assert options.profile_file_prefix == ort.SessionOptions().profile_file_prefix
+    assert dict(vars(ort.InferenceSession)) == before
+    del session
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_sessions_that_are_freed_remade_or_on_threads_all_count():
+    with truelap.profile(quiet=True) as profile:
+        ran(1)
+        gc.collect()
+        session = ran(2)
+        session.set_providers([CPU])
+        session.run(None, FEED)
+        ran(0)
+        options = ort.SessionOptions()
+        threads = [threading.Thread(target=ran, args=(2, options)) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert softmax_calls(profile) == 1 + 3 + 6
+    assert balances(profile.to_dict())
+    assert not options.enable_profiling
+
+
+def test_a_session_is_freed_as_soon_as_the_program_drops_it():
+    with truelap.profile(quiet=True):
+        session = ran(1)
+        native = weakref.ref(session._sess)
+        del session
+        assert native() is None
+
+
+def test_it_shares_a_thread_and_a_clock_with_pytorch():
+    with truelap.profile(quiet=True) as profile:
+        session = ran(0)
+        torch.ones(1)
+        session.run(None, FEED)
+        torch.zeros(1)
+    names = ["aten::ones", "Softmax", "aten::zeros"]
+    spans = profile.spans().sort("start_ns")
+    spans = spans.filter(spans["name"].is_in(names))
+    assert (spans["name"].to_list(), spans["tid"].n_unique()) == (names, 1)
+
+
+def test_a_session_that_outlives_its_block_is_collected_once(tmp_path):
+    with truelap.profile(quiet=True) as first:
+        session = ran(3)
+    with truelap.profile(quiet=True) as second:
+        session.run(None, FEED)
+    assert softmax_calls(first) == 3
+    assert "Softmax" not in by_name(second.to_dict()["ops"])
+    assert "only from its creation" in notes_of(second.to_dict())["older-session"]
+
+
+def test_a_long_lived_session_is_bounded(monkeypatch):
+    monkeypatch.setattr(watched, "EVENT_BUDGET", 60)
+    with truelap.profile(quiet=True) as profile:
+        ran(25)
+    assert softmax_calls(profile) == 10
+    assert "first 10 runs" in notes_of(profile.to_dict())["capped"]
+
+
+def test_the_programs_own_profile_stays_its_own(tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling = True
+    with truelap.profile(quiet=True) as profile:
+        path = Path(ran(2, options).end_profiling())
+    assert list(tmp_path.iterdir()) == [path.absolute()]
+    assert softmax_calls(profile) == softmax_calls(truelap.load(path)) == 2
+
+    with truelap.profile(quiet=True) as profile:
+        session = ran(1, options)
+    assert "own-profiler" in notes_of(profile.to_dict())
+    assert softmax_calls(truelap.load(session.end_profiling())) == 1
+
+
+@pytest.mark.parametrize("only", [None, "fallbacks"])
+def test_a_provider_that_failed_to_load(only):
+    with truelap.profile(quiet=True, only=only) as profile, pytest.warns(UserWarning, match="Tens"):
+        ran(2, providers=["TensorrtExecutionProvider", CPU])
+    [row] = profile.to_dict()["fallbacks"]
+    assert (row["name"], row["fallback_calls"]) == ("TensorrtExecutionProvider", 1)
+    assert row["fallback_ns"] > 0
+    assert row["causes"][0]["source"].startswith(__file__)
+    with pytest.raises(AssertionError, match="does not have it"):
+        profile.assert_no_fallback()
+
+
+def test_under_only_fallbacks_a_cpu_session_is_not_profiled():
+    with truelap.profile(quiet=True, only="fallbacks") as profile:
+        assert ran(1).get_profiling_start_time_ns() == ran(0).get_profiling_start_time_ns()
+    assert (profile.to_dict()["ops"], profile.to_dict()["notes"]) == ([], [])
+
+
+def test_a_model_that_does_not_load_raises_its_own_error():
+    options = ort.SessionOptions()
+    with truelap.profile(quiet=True), pytest.raises(Exception, match="INVALID_PROTOBUF"):
+        ran(0, options, model=b"no model")
+    assert not options.enable_profiling
+
+
+def test_nodes_are_counted_without_the_onnx_package(tmp_path):
+    assert count_nodes(MODEL) == 4
+    assert count_nodes(str(saved(tmp_path, loop()))) == 5
+    assert count_nodes(b"\xff" * 50) == 1000
