@@ -141,6 +141,8 @@ def _title(line: Mapping[str, Any]) -> str:
     if role == FALLBACK:
         return f"fallbacks of thread {tid}"
     if role == "device":
-        return tid if tid.startswith("stream") else f"stream {tid}"
+        number = tid.removeprefix("stream").strip()
+        # XLA's ids are hashes, twenty digits long.
+        return f"stream {number if len(number) <= 12 else '…' + number[-4:]}"
     name = label.removeprefix(f"thread {tid}").strip(" ()")
     return f"{_ROLE_NAMES[role]} {tid}" + (f" ({name})" if name else "")

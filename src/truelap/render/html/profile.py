@@ -27,6 +27,7 @@ _DRAWN_HERE = re.compile(
 )
 """The titles of the report's blocks that the page has a fuller form of."""
 _MOST_BOXES = 2_000
+_INTERPRETERS_FOLDER = re.compile(r"^\S*[/\\](?=python[\w.]* )")
 _NO_TIMELINE = "There are too many spans for one timeline. Report on a few ranks to see theirs."
 
 
@@ -45,8 +46,7 @@ def profile_page(tables: Tables, view: View) -> str:
     others = list(sections_of(blocks))
     notes = [section for section in others if section.title == "Notes"]
     sections = [
-        *_findings(tables),
-        *_blame(tables),
+        *_opening(tables),
         *_timeline(drawing),
         *[Section("", "paragraph", _NO_TIMELINE)] * (not tables.has_timeline),
         *(section for grid in (*leading, waits) for section in grid_section(grid)),
@@ -82,6 +82,7 @@ def _subject(tables: Tables) -> str:
     metadata = tables.outline.metadata
     subject = metadata.get("command") or metadata.get("model") or metadata.get("trace") or "profile"
     subject = " ".join(map(str, subject)) if isinstance(subject, list) else str(subject)
+    subject = _INTERPRETERS_FOLDER.sub("", subject)
     ranks = tables.threads["rank"].n_unique()
     is_first_file = subject == metadata.get("trace")
     return subject if ranks <= 1 else f"{subject}{' and others' * is_first_file}, {ranks:,} ranks"
@@ -98,6 +99,12 @@ def _tiles(tables: Tables) -> Iterator[tuple[str, str]]:
         yield share(busy, busy + idle), f"{which} in use"
     if kernels := tables.device_work["kernel"]["count"]:
         yield f"{kernels:,}", "kernel" if kernels == 1 else "kernels"
+
+
+def _opening(tables: Tables) -> list[Section]:
+    """Where much time is misplaced, the picture says more than the words, and comes first."""
+    sections = [*_findings(tables), *_blame(tables)]
+    return sections[::-1] if 10 * tables.waits["waited_ns"].sum() > tables.total_ns else sections
 
 
 def _findings(tables: Tables) -> Iterator[Section]:

@@ -54,7 +54,7 @@ function inspect(scene, story) {
   const { operator = NONE, work = NONE, wait: waiter = NONE } = chains[0] ?? {};
   const count = new Set(chains.map((chain) => chain.work)).size;
   const links = [
-    [count > 1 ? `Device work, first of ${count.toLocaleString("en")} shown:` : "Device work:", work],
+    [count > 1 ? `${count.toLocaleString("en")} pieces of device work, among them:` : "Device work:", work],
     ["Launched by:", operator],
     ["Waited for in:", waiter],
   ].filter(([, target]) => target !== NONE && target !== span);

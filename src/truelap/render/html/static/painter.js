@@ -56,7 +56,7 @@ class Painter {
     pen.save();
     pen.clip(new Path2D(`M${gutter} ${AXIS}H${width}V${height}H${gutter}z`));
     const lit = timeline.lit();
-    for (const shelf of timeline.shelvesInView()) this.#shelf(shelf, lit ? 0.25 : 1);
+    for (const shelf of timeline.shelvesInView()) this.#shelf(shelf, lit ? 0.3 : 1);
     let taken = NONE;
     for (const span of lit ?? []) {
       // A search can light a hundred thousand spans, and most of them share a pixel.
@@ -170,14 +170,29 @@ class Painter {
     const { pen, scene, timeline } = this;
     pen.strokeStyle = pen.fillStyle = this.colours.ink;
     pen.lineWidth = 1.25;
+    const causes = new Set([NONE]);
     for (const { operator, launch, work, wait } of chains.slice(0, MOST_ARROWS)) {
-      const cause = operator === NONE ? launch : operator;
-      if (cause !== NONE) this.#arrow(cause, scene.start[launch === NONE ? cause : launch], work, scene.start[work]);
+      if (!causes.has(operator)) this.#arrow(operator, scene.start[launch === NONE ? operator : launch], work, scene.start[work]);
+      causes.add(operator);
       if (wait !== NONE) this.#arrow(work, scene.end[work], wait, Math.min(scene.end[work], scene.end[wait]));
     }
     const [x, width] = this.#extent(span, 2);
     pen.lineWidth = 2;
     if (width) pen.strokeRect(x, timeline.yOf(span), width, SHELF - 1);
+    if (chains.length && chains[0].operator !== NONE) this.#tag(chains[0].operator);
+  }
+
+  /** A launch takes microseconds, so its operator is seldom wide enough to hold its name. */
+  #tag(span) {
+    const { pen, timeline } = this;
+    const [x, width] = this.#extent(span, 2);
+    const text = `launched by ${this.scene.label(span).short.slice(0, 40)}`;
+    const size = text.length * this.letter + 10;
+    if (!width || width > size / 2) return;
+    const left = x + width + size + 4 < timeline.width ? x + width + 3 : x - size - 3;
+    this.#fill(this.colours.ink, left, timeline.yOf(span), size, SHELF - 1);
+    pen.fillStyle = this.colours.card;
+    pen.fillText(text, left + 5, timeline.yOf(span) + SHELF / 2);
   }
 
   #arrow(tail, leaves, head, arrives) {
