@@ -4,7 +4,9 @@ import os
 import statistics
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,19 +28,28 @@ class Cost:
 
 def cost_of(command):
     """Wall time, and the peak of the resident memory of the process and its children together."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen([str(part) for part in command], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        try:
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
-            process.wait(0.05)
-        except (psutil.NoSuchProcess, psutil.TimeoutExpired):
-            continue
-        break
-    if process.wait():
+    start, peaks, done = time.perf_counter(), [0], threading.Event()
+    process = psutil.Popen(
+        [str(part) for part in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+
+    def watch():
+        while not done.wait(0.05):
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peaks.append(sum(member.memory_info().rss for member in family))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    done.set()
+    watcher.join()
+    if status:
         sys.exit(f"failed: {command}")
-    return Cost(time.perf_counter() - start, peak / 1e6)
+    # Sampling can miss a short peak, which the system has kept for the largest process.
+    largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(seconds, max(*peaks, largest) / 1e6)
 
 
 def side_by_side(commands, rounds=5):
@@ -56,12 +67,16 @@ def side_by_side(commands, rounds=5):
     return summary
 
 
-def big_trace(copies=10):
-    """A real ResNet trace, repeated. Ten copies make 260 MB."""
-    path = SCRATCH / f"resnet-x{copies}.json"
+def require_shared():
     if not SHARED.is_dir():
         print("skipped: the public traces are not at ../shared")
         sys.exit(0)
+
+
+def big_trace(copies=10):
+    """A real ResNet trace, repeated. Ten copies make 260 MB."""
+    path = SCRATCH / f"resnet-x{copies}.json"
+    require_shared()
     if not path.exists():
         SCRATCH.mkdir(parents=True, exist_ok=True)
         tool, source = SHARED / "tools/big_trace.py", SHARED / "traces/param/resnet.json.gz"
@@ -69,6 +84,17 @@ def big_trace(copies=10):
         subprocess.run([sys.executable, tool, source, str(copies), draft], check=True)
         draft.rename(path)
     return path
+
+
+def peer_python(name, *requirements):
+    """A Python with a peer installed, apart from truelap's own environment."""
+    folder = SCRATCH / name
+    python, ready = folder / "bin/python", folder / ".ready"
+    if not ready.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-qq", *requirements], check=True)
+        ready.touch()
+    return python
 
 
 class Targets:

@@ -115,7 +115,9 @@ class BatchDecoder:
         threads, thread = intern(map(attrgetter("pid", "tid"), spans))
         texts, columns = self._arguments(spans)
         return Batch(
-            labels=[(ph, _text(category), _text(name) or "(unnamed)") for ph, category, name in labels],
+            labels=[
+                (ph, _text(category), _text(name) or "(unnamed)") for ph, category, name in labels
+            ],
             threads=[(_text(pid), _text(tid)) for pid, tid in threads],
             texts=texts,
             columns={"label": label, "thread": thread, "start": start, "end": start + length}
