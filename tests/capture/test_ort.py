@@ -1,4 +1,7 @@
 import gc
+import itertools
+import os
+import textwrap
 import threading
 import weakref
 from pathlib import Path
@@ -9,10 +12,10 @@ import pytest
 import torch
 
 import truelap
-from support.onnx_models import CPU, balances, by_name, loop, mlp, notes_of, saved
-from support.programs import profiled
-from truelap.capture.sources.ort import watched
-from truelap.capture.sources.ort.size import count_nodes
+from support.onnx_models import CPU, balances, by_name, loop, mlp, model, notes_of, saved
+from support.programs import cli, profiled
+from truelap.capture.sources.ort import accounts, watched
+from truelap.capture.sources.ort.size import size_of
 
 FEED = {"x": np.ones((2, 64), np.float32)}
 MODEL = mlp().SerializeToString()
@@ -122,7 +125,73 @@ def test_a_long_lived_session_is_bounded(monkeypatch):
     with truelap.profile(quiet=True) as profile:
         ran(25)
     assert softmax_calls(profile) == 10
-    assert "first 10 runs" in notes_of(profile.to_dict())["capped"]
+    assert "first 10 runs" in notes_of(profile.to_dict())["first-runs"]
+    assert by_name(profile.to_dict()["ops"])["[in unprofiled runs of an ONNX model]"]["calls"] == 15
+
+
+def test_runs_that_fail_use_up_the_budget_too(monkeypatch):
+    monkeypatch.setattr(watched, "EVENT_BUDGET", 60)
+    made = model("(float[N] x) => (float[2] y) { r = Relu(x) y = Reshape(r, to) }", to=[2])
+    with truelap.profile(quiet=True) as profile:
+        session = ran(0, model=made.SerializeToString())
+        for _ in range(40):
+            with pytest.raises(Exception, match="Reshape"):
+                session.run(None, {"x": np.ones(3, np.float32)})
+    assert by_name(profile.to_dict()["ops"])["Relu"]["calls"] == 15
+
+
+def test_a_loop_is_bounded_by_the_memory_that_it_takes(monkeypatch):
+    monkeypatch.setattr(watched, "_LEAST_NS_AN_EVENT", 0)
+    monkeypatch.setattr(watched, "_peak_bytes", itertools.count(0, 100_000_000).__next__)
+    with truelap.profile(quiet=True) as profile:
+        session = ran(0, model=loop().SerializeToString())
+        for _ in range(9):
+            session.run(None, {"x": np.ones((32, 32), np.float32), "n": np.array(2)})
+    assert by_name(profile.to_dict()["ops"])["Loop"]["calls"] == 4
+
+
+def test_many_sessions_are_bounded_together(monkeypatch):
+    monkeypatch.setattr(accounts, "MOST_EVENTS", 60)
+    with truelap.profile(quiet=True) as profile:
+        for _ in range(6):
+            ran(4)
+    assert softmax_calls(profile) == 10
+    assert "too many" in notes_of(profile.to_dict())["capped"]
+
+
+def test_a_session_that_is_never_run_still_has_its_creation():
+    with truelap.profile(quiet=True) as profile:
+        session = ran(0)
+    assert session.get_inputs()
+    assert by_name(profile.to_dict()["ops"])["[in session_initialization]"]["calls"] == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="forks")
+def test_a_forked_child_does_not_spoil_its_parents_profile(tmp_path):
+    saved(tmp_path, mlp())
+    source = """
+        import os, sys, numpy as np, onnxruntime as ort
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = ort.InferenceSession("model.onnx", options)
+        def ran(times):
+            for _ in range(times):
+                session.run(None, {"x": np.ones((2, 64), np.float32)})
+        ran(2)
+        if not os.fork():
+            ran(10)
+            sys.exit()
+        os.wait()
+        ran(3)
+        print(os.getpid())
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(source))
+    done = cli("run", "--quiet", "-o", "run.truelap", "program.py", cwd=tmp_path)
+    profile = truelap.load(tmp_path / "run.truelap")
+    calls = dict(profile.spans().filter(name="Softmax")["pid"].value_counts().iter_rows())
+    assert calls.pop(done.stdout.strip()) == 5
+    assert list(calls.values()) in ([], [10])
+    assert profile.to_dict()["notes"] == []
 
 
 def test_the_programs_own_profile_stays_its_own(tmp_path):
@@ -165,6 +234,6 @@ def test_a_model_that_does_not_load_raises_its_own_error():
 
 
 def test_nodes_are_counted_without_the_onnx_package(tmp_path):
-    assert count_nodes(MODEL) == 4
-    assert count_nodes(str(saved(tmp_path, loop()))) == 5
-    assert count_nodes(b"\xff" * 50) == 1000
+    assert size_of(MODEL) == (4, False)
+    assert size_of(str(saved(tmp_path, loop()))) == (5, True)
+    assert size_of(b"\xff" * 50) == (1000, True)

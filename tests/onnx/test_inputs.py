@@ -39,7 +39,10 @@ def shapes(values):
 
 @pytest.mark.parametrize(
     "dtype",
-    "float double float16 bfloat16 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool string".split(),  # noqa: SIM905
+    [
+        *("float", "double", "float16", "bfloat16", "bool", "string"),
+        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    ],
 )
 def test_every_type_as_a_tensor_and_a_scalar(find, dtype):
     text = f"({dtype}[?, 3] x, {dtype} s) => ({dtype}[?, 3] y, {dtype} t)"
@@ -213,12 +216,12 @@ def test_nan_is_avoided_if_it_can_be_and_warned_of_if_not(find):
     assert (find(made)["x"] > 0).all()
     assert find.notes.keys() == {"guess"}
     find(made, inputs={"x": -np.ones((2, 3))})
-    assert "y holds NaN" in find.notes["suspect-output"]
+    assert "'y' holds NaN" in find.notes["suspect-output"]
 
 
 def test_an_empty_output_is_warned_of(find):
     find(model("(float[N] x) => (int64[1, M] y) { z = Sub(x, x) y = NonZero(z) }"))
-    assert "y is empty" in find.notes["suspect-output"]
+    assert "'y' is empty" in find.notes["suspect-output"]
 
 
 PAIR = "(int64[B, T] ids, float[B, T] x) => (float[B, T] y) { y = Relu(x) }"

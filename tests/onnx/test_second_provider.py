@@ -78,6 +78,15 @@ def test_only_fallbacks_and_verbose(tmp_path):
     assert done.stderr.index(REASON) < done.stderr.index("sum")
 
 
+def test_a_long_run_is_counted_to_its_end(tmp_path):
+    saved(tmp_path, split())
+    program = script(tmp_path, PROGRAM.replace("range(3)", "range(150)"))
+    flags = ["--only", "fallbacks", "--format", "json"]
+    data = json.loads(cli("run", *flags, program, cwd=tmp_path, env=webgpu_environment()).stdout)
+    check_fallbacks(data, 150)
+    assert "timed whole" in notes_of(data)["estimated"]
+
+
 def test_a_provider_that_fails_as_it_starts(tmp_path):
     environment = webgpu_environment() | {"VK_ICD_FILENAMES": str(tmp_path / "no-driver.json")}
     done = cli("onnx", saved(tmp_path, mlp()), "--provider", "webgpu", env=environment)

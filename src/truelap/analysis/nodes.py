@@ -6,7 +6,8 @@ import polars as pl
 
 from truelap.analysis.books import Books
 from truelap.analysis.operators import FIGURES, operator_calls, tally, with_span_column
-from truelap.model.onnx import EVENTS, SESSIONS
+from truelap.model.notes import counted
+from truelap.model.onnx import EVENTS, FIRST_RUNS, SESSIONS, UNNAMED
 from truelap.model.recording import Recording
 from truelap.model.units import duration
 
@@ -19,6 +20,9 @@ _NODES = pl.Schema(
         **dict.fromkeys(["inputs", "outputs"], pl.String()),
         **dict.fromkeys(_BYTES, pl.Int64()),
     }
+)
+_FIRST_RUNS = pl.Schema(
+    dict.fromkeys(_KEYS, pl.String()) | dict.fromkeys(["runs", "run_ns"], pl.Int64())
 )
 _ALWAYS = ("category", "name", "start_ns", "duration_ns", "run", "node", "op_name", "provider")
 
@@ -47,11 +51,32 @@ def nodes_of_each_type(nodes: pl.DataFrame) -> dict[str, int]:
     return dict(nodes.group_by("op", maintain_order=True).len().iter_rows())
 
 
+def first_run_table(recording: Recording, nodes: pl.DataFrame) -> pl.DataFrame:
+    """The nodes, by their mean time in a run, of each model that has none in `nodes`."""
+    rows = recording.tables.get(FIRST_RUNS, _FIRST_RUNS.to_frame()).select(*_FIRST_RUNS)
+    return (
+        rows.cast(_FIRST_RUNS)
+        .filter(~pl.col("model").is_in(nodes["model"].fill_null(UNNAMED).implode()))
+        .group_by("model", "name", "op", "provider", maintain_order=True)
+        .agg(pl.col("runs").max(), pl.col("run_ns").mean().cast(pl.Int64))
+        .sort("run_ns", descending=True, maintain_order=True)
+    )
+
+
+def by_type(first_runs: pl.DataFrame) -> pl.DataFrame:
+    """The same by operator type."""
+    types = first_runs.group_by(name="op", maintain_order=True).agg(pl.col("run_ns").sum())
+    return types.sort("run_ns", descending=True, maintain_order=True)
+
+
 def onnx_data(recording: Recording, nodes: pl.DataFrame) -> dict[str, Any]:
     """The keys that an ONNX profile adds to the JSON, or none for any other profile."""
+    data: dict[str, Any] = {}
+    if FIRST_RUNS in recording.tables:
+        data["first_runs"] = first_run_table(recording, nodes).to_dicts()
     if SESSIONS not in recording.tables:
-        return {}
-    data = {
+        return data
+    data |= {
         "nodes": nodes.to_dicts(),
         "node_counts": nodes_of_each_type(nodes),
         "sessions": recording.tables[SESSIONS].to_dicts(),
@@ -62,11 +87,16 @@ def onnx_data(recording: Recording, nodes: pl.DataFrame) -> dict[str, Any]:
 
 
 def latency_headline(recording: Recording) -> str:
-    """How long a run takes, where truelap ran the model."""
-    if not (measured := recording.metadata.get("onnx")):
-        return ""
-    batch = f" at batch {measured['batch']:,}" if measured["batch"] else ""
-    return f"A run of {measured['model']} takes {duration(measured['median_ns'])}{batch}."
+    """How long a run takes, where truelap ran the model, and what the times after it are of."""
+    if measured := recording.metadata.get("onnx"):
+        batch = f" at batch {measured['batch']:,}" if measured["batch"] else ""
+        return (
+            f"A run of {measured['model']} takes {duration(measured['median_ns'])}{batch}. "
+            f"Operator times are sums over {counted(measured['profiled_runs'], 'profiled run')}."
+        )
+    if any(note.kind == "first-run" for note in recording.notes):
+        return "Much of this profile is a slow first run."
+    return ""
 
 
 def event_table(recording: Recording) -> pl.DataFrame:

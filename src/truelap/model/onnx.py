@@ -7,18 +7,27 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from truelap.model.fallbacks import Calls, Outcome
+from truelap.model.notes import Note
 
 SYSTEM = "ONNX Runtime"
 CPU = "CPUExecutionProvider"
+UNNAMED = "an ONNX model"
+"""What a model that came as bytes is called."""
 
 EVENTS = "onnx_events"
 """The table of the runtime's own events, with their arguments as columns."""
 SESSIONS = "onnx_sessions"
 """The table with a row for each profiled session: its creation, first run and usual run."""
+FIRST_RUNS = "onnx_first_runs"
+"""The table of the nodes of a live session whose profile had ended before a window opened."""
 FACTS_EVENT = "truelap.onnx_session"
 """The event that carries `Facts` in a profile that truelap asked for."""
+
+UNPROFILED = "Unprofiled"
+"""The category of the events that truelap writes for what the runtime's profiler did not see."""
 
 EVENT_BUDGET = 200_000
 """Events for one session. The runtime holds about 2 kB for each, and stops at a million."""
@@ -55,10 +64,12 @@ class Facts:
     """Why the runtime left a node on the CPU, by `node NAME` or else `op TYPE`."""
     source: str | None = None
     since_ns: int | None = None
-    """In a live program: when the window opened. Everything from then on counts."""
+    """In a live program: when the window opened. Everything from then on counts.
+
+    Such a session's fallbacks are in the journal, since they cover more than its profile.
+    """
     left_out: Sequence[int] | None = None
     """The runs that do not count, where whoever made them has judged that already."""
-    only_fallbacks: bool = False
 
 
 def profile_start(reported_ns: int, before_ns: int) -> int:
@@ -66,32 +77,38 @@ def profile_start(reported_ns: int, before_ns: int) -> int:
     return reported_ns if before_ns <= reported_ns <= time.time_ns() else before_ns
 
 
-def write_profile(raw: Path, target: Path, start_ns: int, facts: Facts) -> None:
+def write_profile(events: BinaryIO, target: Path, start_ns: int, facts: Facts) -> None:
     """Copy the runtime's profile, adding the facts and its place on the wall clock."""
     event = {"name": FACTS_EVENT, "ph": "X", "ts": 0, "dur": 0, "args": {"facts": asdict(facts)}}
     opening = f'{{"baseTimeNanoseconds": {start_ns}, "traceEvents": [{json.dumps(event)},'
-    with raw.open("rb") as events, target.open("wb") as file:
+    with target.open("wb") as file:
         events.read(len("["))
         file.write(opening.encode())
         shutil.copyfileobj(events, file)
         file.write(b"}")
 
 
-def unavailable(
-    provider: str, reason: str, source: str | None = None, *, calls: int = 1, ns: int = 0
-) -> dict[str, object]:
+def unavailable(provider: str, reason: str, source: str | None = None) -> Calls:
     """The fallback report's row for a provider that failed to load."""
     return Calls(
         system=SYSTEM,
         name=provider,
         outcome=Outcome.UNAVAILABLE,
-        calls=calls,
-        ns=ns,
         reason=reason,
         source=source,
         fast=short_provider(provider),
         slow="CPU",
-    ).row()
+    )
+
+
+def enqueue_only(provider: str) -> Note:
+    """The caveat on an asynchronous provider that wrote no device events."""
+    return Note(
+        "enqueue-only",
+        f"The profile has no device events, so the times of nodes on {short_provider(provider)} "
+        "are only enqueue times. Their work shows up as waiting, in MemcpyToHost and in "
+        "[wait for outputs], so a fallback's copies seem to cost more than they do.",
+    )
 
 
 def short_provider(provider: str) -> str:

@@ -79,7 +79,8 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
     )
     if accelerators(loaded) and ran_on_cpu(profiled.file):
         facts = replace(facts, reasons=runtime.why_on_cpu(loaded, level))
-    write_profile(profiled.file, job.folder / "profile.json", profiled.start_ns, facts)
+    with profiled.file.open("rb") as events:
+        write_profile(events, job.folder / "profile.json", profiled.start_ns, facts)
     if job.optimized:
         announce("saving the optimised graph")
         notes += _save_optimized(runtime, job.folder / "optimized" / job.optimized)

@@ -20,7 +20,7 @@ def recording_of(job: Job, measured: Measured) -> Recording:
     """The runtime's profile goes through the same reader as one made elsewhere."""
     recording = read_trace(job.folder / "profile.json").with_rank(0).with_notes(*measured.notes)
     tables = dict(recording.tables)
-    if failures := [unavailable(*it) for it in measured.unavailable.items()]:
+    if failures := [unavailable(*it).row() for it in measured.unavailable.items()]:
         rows = [pl.DataFrame(failures), tables.get(CALLS, pl.DataFrame())]
         tables[CALLS] = pl.concat(rows, how="diagonal_relaxed")
     figures = measured.figures | _fusion(Counter(measured.main_nodes), tables[EVENTS])

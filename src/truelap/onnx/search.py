@@ -124,7 +124,7 @@ def search(session: Any, inputs: Inputs, announce: Callable[[str], None]) -> Fou
     notes = [_flaw_note(flaws)] if flaws else []
     if choice != ran[0][0]:
         name, flaw = next(iter(ran[0][2].items()))
-        notes.append(Note("guess", f"On the first inputs that ran, {name} {flaw}; chose others."))
+        notes.append(Note("guess", f"On the first inputs that ran, {name!r} {flaw}; chose others."))
     elif failures and choice != next(inputs.choices()):
         cause, inputs_tried = failures[0]
         notes.append(Note("guess", f"Chose other inputs, because on {inputs_tried}, {cause}."))
@@ -153,7 +153,7 @@ def summary(feeds: Sequence[Feed]) -> str:
 
 
 def _flaw_note(flaws: dict[str, str]) -> Note:
-    what = ", ".join(f"{name} {flaw}" for name, flaw in islice(flaws.items(), _LISTED))
+    what = ", ".join(f"{name!r} {flaw}" for name, flaw in islice(flaws.items(), _LISTED))
     return Note(
         "suspect-output",
         f"Warning: the output {what}, so these inputs may not take the path that real ones do. "

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from truelap.analysis.nodes import by_type, first_run_table
 from truelap.analysis.tables import Tables
 from truelap.model.names import short_name
 from truelap.model.notes import counted
@@ -15,22 +16,23 @@ from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Ta
 
 _TOP = 30
 _TOP_BESIDE_TYPES = 5
-_TOP_SESSIONS = 10
+_TOP_SESSIONS = _TOP_TYPES = 10
 _NO_NODES = "This profile has no ONNX nodes. `truelap onnx MODEL` records them."
 
 
 def onnx_blocks(tables: Tables, view: View) -> Document:
     """Nothing, where the profile has no ONNX session."""
-    recording = tables.recording
+    recording = tables.outline
+    first_runs = list(_first_runs(tables, view))
     if SESSIONS not in recording.tables:
-        return [Paragraph(_NO_NODES)] * (view.by == "node")
+        return first_runs or [Paragraph(_NO_NODES)] * (view.by == "node")
     about: list[Block]
     if measured := recording.metadata.get("onnx"):
         about = [_latency(measured), _setup(measured), _inputs(measured, view)]
     else:
         about = [_sessions(recording.tables[SESSIONS], view)]
     nodes = list(_nodes(tables, view))
-    return [*nodes, *about] if view.by == "node" else [*about, *nodes]
+    return [*nodes, *first_runs, *about] if view.by == "node" else [*about, *nodes, *first_runs]
 
 
 def _latency(measured: Mapping[str, Any]) -> Table:
@@ -69,10 +71,18 @@ def _setup(measured: Mapping[str, Any]) -> Bullets:
         [
             f"Provider: {providers}; {binding}; ONNX Runtime {measured['runtime']}",
             f"CPU: {threads}; vector instructions {instructions}",
-            f"Optimisation level: {measured['optimize']}; fused or removed "
-            f"{measured['nodes_fused']:,} of the main graph's "
-            f"{counted(measured['nodes_before'], 'node')}, and {measured['nodes_after']:,} ran",
+            f"Optimisation level: {measured['optimize']}; {_fusion(measured)}",
         ],
+    )
+
+
+def _fusion(measured: Mapping[str, Any]) -> str:
+    before, fused, after = (measured[f"nodes_{it}"] for it in ("before", "fused", "after"))
+    if not fused and before == after:
+        return f"fused none of the main graph's {counted(before, 'node')}"
+    return (
+        f"the main graph's {counted(before, 'node')} became {after:,} "
+        f"({fused:,} fused or removed, {after - before + fused:,} new)"
     )
 
 
@@ -150,11 +160,31 @@ def _nodes(tables: Tables, view: View) -> Iterator[Block]:
     )
 
 
+def _first_runs(tables: Tables, view: View) -> Iterator[Block]:
+    by_node = view.by == "node"
+    found = first_run_table(tables.outline, tables.view("node"))
+    for (model,), nodes in found.group_by("model", maintain_order=True):
+        rows = nodes if by_node else by_type(nodes)
+        total = int(rows["run_ns"].sum())
+        top = _TOP if by_node else _TOP_TYPES
+        shown = rows.head(top if view.top is None else view.top or rows.height)
+        rest = rows.height - shown.height
+        yield Table(
+            f"The first {counted(int(nodes['runs'][0]), 'run')} of {model}, before the window",
+            ["node" if by_node else "operator", "time in a run", "share"],
+            [
+                Row(name, [time_cell(ns), share(ns, total)])
+                for name, ns in shown.select("name", "run_ns").iter_rows()
+            ],
+            f"{counted(rest, 'more row')} (--top 0 shows them)." if rest else "",
+        )
+
+
 def _signature(node: Mapping[str, Any]) -> str:
     text = f"{node['op']}({short_name(node['inputs'] or '', 100)})"
     if node["outputs"]:
         text += f" -> {short_name(node['outputs'], 60)}"
-    return text + (f"; weights {_size(node['weight_bytes'])}" if node["weight_bytes"] else "")
+    return text
 
 
 def _per_second(rate: float, noun: str) -> str:

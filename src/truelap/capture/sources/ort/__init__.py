@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,44 +15,39 @@ from weakref import WeakKeyDictionary
 
 from truelap.capture.patches import Around
 from truelap.capture.source import Source
+from truelap.capture.sources.ort import forks
+from truelap.capture.sources.ort.accounts import Account, Accounts
 from truelap.capture.sources.ort.explain import Explainer, named_providers, plugin_libraries
 from truelap.capture.sources.ort.watched import Watched
 from truelap.model.fallbacks import CALLS
-from truelap.model.notes import counted
 from truelap.model.onnx import DEEMED_FASTER, SYSTEM, Facts, accelerators, unavailable
 from truelap.model.user_code import user_line
 
-_RUN_METHODS = ("run", "run_async", "run_with_iobinding", "run_with_ort_values")
-_MOST_SESSIONS = 200
-_NOTES = {
-    "older-session": "An ONNX Runtime session was run that was not being profiled. The runtime "
-    "profiles a session only from its creation, and only once: create it while truelap records.",
-    "own-profiler": "The program profiles an ONNX Runtime session itself, and had not ended that "
-    "profile. `truelap report` reads the file that it saves.",
-    "capped": f"Only the first {_MOST_SESSIONS} ONNX Runtime sessions were profiled.",
-}
+_RUN_METHODS = (
+    *("run", "run_async", "run_with_iobinding"),
+    *("run_with_ort_values", "run_with_ortvaluevector"),
+)
+_OLDER_SESSION = (
+    "An ONNX Runtime session that was made before the recording began has no nodes and no "
+    "fallbacks here. The runtime profiles a session only from its creation: create it while "
+    "truelap records."
+)
 
 
 class OrtSource(Source):
-    """The runtime profiles a session from its creation and cannot start again once stopped.
-
-    So each profile is collected once: when it has used up its budget of events or when a
-    window closes, whichever is first.
-    """
+    """Turns each session's profiler on as it is made, and times its runs."""
 
     MODULE = "onnxruntime"
     RECORDS = ("operators", "fallbacks")
 
     def attach(self) -> None:
         """Watch sessions being made, run and profiled."""
-        self._window: Path | None = None
-        self._opened_ns = 0
+        self._home: Path | None = None
         self._scratch: Path | None = None
-        self._pending: list[Watched] = []
-        self._current: WeakKeyDictionary[Any, Watched | None] = WeakKeyDictionary()
+        self._current: WeakKeyDictionary[Any, Account] = WeakKeyDictionary()
         self._errors: WeakKeyDictionary[Any, tuple[list[str], str]] = WeakKeyDictionary()
-        self._noted: set[str] = set()
         self._lock, self._explainer = threading.RLock(), Explainer()
+        self._accounts = Accounts(self.session, self._explainer)
         kind = self.module.InferenceSession
         # `set_providers` and the runtime's own retry come through here too, unlike `__init__`.
         self.patches.wrap(kind, "_create_inference_session", self._create)
@@ -62,33 +56,26 @@ class OrtSource(Source):
         for name in _RUN_METHODS:
             if hasattr(base, name):
                 self.patches.wrap(base, name, self._run)
-        self.patches.on_undo(self._abandon)
+        self.patches.on_undo(self._finish)
 
     def open(self, window: Path) -> None:
-        """Sessions are profiled whether or not a window is open; this says where they go."""
-        self._window, self._opened_ns = window, time.time_ns()
+        """The profiles that end from now on go into this window."""
+        self._home = window.parent
+        if not self.session.options.only:
+            self._accounts.open(window)
 
     def close(self) -> None:
-        """End every profile, and put it in the window."""
-        window, self._window = self._window, None
-        if window is None:
-            return
-        pending, self._pending = self._pending, []
-        for place, watched in enumerate(pending):
-            watched.stop()
-            facts = replace(watched.facts, since_ns=self._opened_ns)
-            if watched.has_cpu_nodes_to_explain():
-                facts = replace(facts, reasons=watched.reasons(self._explainer))
-            written = watched.collect(window / f"onnxruntime-{place}.json", facts)
-            if not written and watched.is_programs_own:
-                self._note("own-profiler")
-            if watched.is_full:
-                self.session.note(
-                    "capped",
-                    f"Profiled the first {counted(watched.runs, 'run')} of "
-                    f"{facts.model or 'an ONNX Runtime session'} and no more, because the runtime "
-                    "keeps every event in memory. Any later runs are in no table.",
-                )
+        """End each profile that has runs in the window."""
+        self._accounts.close()
+
+    def flush(self) -> None:
+        """Hand over the fallbacks so far. No other source's flush waits for a profile's study."""
+        self._accounts.flush()
+        if self._accounts.unstudied():
+            study = self.safely(self._accounts.study)
+            # No thread can start as the interpreter exits; `_finish` then does the work.
+            with suppress(RuntimeError):
+                threading.Thread(target=study, name="truelap-onnx", daemon=True).start()
 
     def _create(self, original: Around, session: Any, /, *args: Any, **kwargs: Any) -> Any:
         made: list[Watched] = []
@@ -108,7 +95,7 @@ class OrtSource(Source):
 
     def _prepare(self, session: Any, asked: dict[str, Any], changes: ExitStack) -> Watched:
         if earlier := self._current.pop(session, None):
-            earlier.stop()
+            earlier.watched.stop()
         if (options := session._sess_options) is not None:
             # Another thread may be making a session from the same options, changed as below.
             changes.enter_context(self._lock)
@@ -117,14 +104,11 @@ class OrtSource(Source):
             is_programs_own=bool(options and options.enable_profiling),
         )
         by_options = options and getattr(options, "has_providers", bool)()
-        if self.session.options.only and not (accelerators(watched.asked) or by_options):
-            return watched
-        if len(self._pending) >= _MOST_SESSIONS:
-            self._note("capped")
-            return watched
-        watched.folder = Path(tempfile.mkdtemp(dir=self._scratch_folder()))
-        if not watched.is_programs_own:
-            changes.enter_context(self._profiling(session, watched.folder))
+        watched.wants_operators = not self.session.options.only and self._accounts.has_room()
+        if watched.wants_operators or accelerators(watched.asked) or by_options:
+            watched.folder = self._new_folder()
+            if not watched.is_programs_own:
+                changes.enter_context(self._profiling(session, watched.folder))
         return watched
 
     @contextmanager
@@ -148,45 +132,56 @@ class OrtSource(Source):
         missing = [it for it in accelerators([*first_asked, *watched.asked]) if it not in loaded]
         plugins, available = plugin_libraries(self.module), self.module.get_available_providers()
         facts = Facts(
-            model=os.path.basename(session._model_path) if session._model_path else None,
+            model=_model_name(session),
             providers=loaded,
             unavailable={
                 name: self._explainer.why_unavailable(name, available, error) for name in missing
             },
             source=user_line(),
-            only_fallbacks=bool(self.session.options.only),
         )
         watched.begin(session, facts, plugins)
-        self._current[session] = watched if watched.folder else None
-        if watched.folder:
-            self._pending.append(watched)
-        if rows := [unavailable(*it, facts.source) for it in facts.unavailable.items()]:
+        forks.guard(session, watched)
+        self._current[session] = self._accounts.enter(watched)
+        if rows := [unavailable(*it, facts.source).row() for it in facts.unavailable.items()]:
             self.session.add_rows(CALLS, rows)
         if self.session.options.verbose:
             self._log(watched)
 
     def _run(self, original: Around, session: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = original(session, *args, **kwargs)
-        self.safely(partial(self._ran, session))()
-        return result
+        failed, start = True, time.perf_counter_ns()
+        try:
+            result = original(session, *args, **kwargs)
+            failed = False
+            return result
+        finally:
+            ns = time.perf_counter_ns() - start
+            self.session.attempt(self, partial(self._ran, session, ns, failed=failed))
 
-    def _ran(self, session: Any) -> None:
-        watched = self._current.get(session)
-        if watched and watched.count_run():
-            return
-        missed = session not in self._current or (watched and watched.is_collected)
-        wanted = not self.session.options.only or accelerators(session.get_providers())
-        if missed and wanted and self._window:
-            self._note("older-session")
+    def _ran(self, session: Any, ns: int, *, failed: bool) -> None:
+        if account := self._current.get(session) or self._older(session):
+            self._accounts.count_run(account, ns, failed=failed)
+
+    def _older(self, session: Any) -> Account | None:
+        """A session that a parent process made, or that was made before the recording began."""
+        with self._lock:
+            if session in self._current or getattr(session, "_sess", None) is None:
+                return self._current.get(session)
+            if (watched := forks.adopt(session, self._new_folder)) is None:
+                watched, providers = Watched({}), session.get_providers()
+                watched.begin(session, Facts(model=_model_name(session), providers=providers), {})
+                if not self.session.options.only or accelerators(providers):
+                    self._accounts.note("older-session", _OLDER_SESSION)
+            account = self._current[session] = self._accounts.enter(watched)
+            return account
 
     def _end_profiling(self, original: Around, session: Any, /) -> Any:
         """The program gets what it would have without truelap: its own file, or none."""
-        watched = self._current.get(session)
-        if watched and not watched.is_programs_own:
-            self.safely(watched.stop)()
+        account = self._current.get(session)
+        if account:
+            self.safely(account.watched.stop)()
         path = original(session)
-        if watched and path:
-            self.safely(partial(watched.keep_copy, Path(path)))()
+        if account and path:
+            self.safely(partial(account.watched.keep_copy, Path(path)))()
         return path
 
     def _log(self, watched: Watched) -> None:
@@ -201,22 +196,25 @@ class OrtSource(Source):
             with suppress(Exception):
                 sys.stderr.write(f"truelap: {SYSTEM}: {printable}\n")
 
-    def _note(self, kind: str) -> None:
-        if kind not in self._noted:
-            self._noted.add(kind)
-            self.session.note(kind, _NOTES[kind])
-
-    def _scratch_folder(self) -> Path:
+    def _new_folder(self) -> Path:
         with self._lock:
             if self._scratch is None:
                 # Inside the run's folder, it goes with the rest even if the program is killed.
-                parent = self._window.parent if self._window else None
-                self._scratch = Path(tempfile.mkdtemp(prefix="onnxruntime-", dir=parent))
-            return self._scratch
+                self._scratch = Path(tempfile.mkdtemp(prefix="onnxruntime-", dir=self._home))
+        return Path(tempfile.mkdtemp(dir=self._scratch))
 
-    def _abandon(self) -> None:
-        while self._pending:
-            with suppress(Exception):
-                self._pending.pop().stop()
+    def _finish(self) -> None:
+        # A forked child must leave its parent's profiles and files alone.
+        if not self.session.is_ours:
+            return
+        try:
+            self._accounts.finish()
+        except Exception as error:
+            self.session.note("source-failed", f"Lost the last of {SYSTEM}'s fallbacks: {error}")
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _model_name(session: Any) -> str | None:
+    path = getattr(session, "_model_path", None)
+    return os.path.basename(path) if path else None

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 _GRAPH = 7
 _TO_NODES = (1, 5, 6)
@@ -12,25 +12,33 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _GUESS = 1000
 
 
-def count_nodes(model: str | bytes) -> int:
-    """With each body counted once, or a guess for a file in another format."""
+class Size(NamedTuple):
+    """Each body's nodes count once, though a loop may run them any number of times."""
+
+    nodes: int
+    has_bodies: bool
+
+
+def size_of(model: str | bytes) -> Size:
+    """A guess, for a file in another format."""
     try:
         with io.BytesIO(model) if isinstance(model, bytes) else open(model, "rb") as file:
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
             graphs = (end for number, end in _sized_fields(file, size) if number == _GRAPH)
-            return sum(_nodes_within(file, end, 0) for end in graphs) or _GUESS
+            depths = [depth for end in graphs for depth in _nodes_within(file, end, 0)]
     except (IndexError, KeyError, OSError, OverflowError, RecursionError, ValueError):
-        return _GUESS
+        depths = []
+    return Size(len(depths), any(depths)) if depths else Size(_GUESS, has_bodies=True)
 
 
-def _nodes_within(file: BinaryIO, end: int, depth: int) -> int:
+def _nodes_within(file: BinaryIO, end: int, depth: int) -> Iterator[int]:
+    """The depth of each."""
     step = depth % len(_TO_NODES)
-    return sum(
-        (step == 0) + _nodes_within(file, stop, depth + 1)
-        for number, stop in _sized_fields(file, end)
-        if number == _TO_NODES[step]
-    )
+    for number, stop in _sized_fields(file, end):
+        if number == _TO_NODES[step]:
+            yield from [depth] * (step == 0)
+            yield from _nodes_within(file, stop, depth + 1)
 
 
 def _sized_fields(file: BinaryIO, end: int) -> Iterator[tuple[int, int]]:

@@ -1,70 +1,114 @@
-"""One session of the program's, from its creation until its profile has been collected."""
+"""One session of the program's, and the one profile that the runtime allows it."""
 
+import os
 import shutil
+import sys
+import threading
 import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from truelap.capture.sources.ort.explain import Explainer, Providers, ran_on_cpu
-from truelap.capture.sources.ort.size import count_nodes
-from truelap.model.onnx import EVENT_BUDGET, Facts, accelerators, profile_start, write_profile
+from truelap.capture.sources.ort.explain import Explainer, Providers
+from truelap.capture.sources.ort.size import Size, size_of
+from truelap.model.onnx import EVENT_BUDGET, UNNAMED, Facts, accelerators, profile_start
 
 _EVENTS_BESIDE_NODES = 2
+_BYTES_AN_EVENT = 2_000
+_LEAST_NS_AN_EVENT = 5_000
+_SAMPLE_RUNS, _FEWEST_SAMPLE_RUNS, _SAMPLE_NS = 50, 3, 500_000_000
 
 
 class Watched:
     """It does not keep the session alive: one that is freed writes its profile as it goes."""
 
-    def __init__(self, asked: Providers, *, is_programs_own: bool) -> None:
+    def __init__(self, asked: Providers, *, is_programs_own: bool = False) -> None:
         self.asked, self.is_programs_own = asked, is_programs_own
         self.facts = Facts()
         self.folder: Path | None = None
         """Where its profile is written, if it is profiled."""
-        self.runs = 0
-        self.is_full = self.is_collected = False
-        self._native: weakref.ref[Any] | None = None
-        self._start_ns = time.time_ns()
+        self.wants_operators = False
+        """Whether a window is still to get the profile. Fallbacks need only a few runs of it."""
+        self.is_recording = False
+        self.start_ns = self.created_ns = time.time_ns()
+        self.thread = threading.get_native_id()
+        self.last_run_ns = 0
+        """When the last profiled run ended."""
+        self.runs = self.inherited_runs = 0
+        """Profiled runs, and how many of them were a parent's before it forked."""
+        self.size = Size(0, has_bodies=False)
+        self._run_ns = self._peak_bytes = 0
         self._model: str | bytes | None = None
-        self._most_runs = 0
+
+    @property
+    def label(self) -> str:
+        """What notes and rows call it."""
+        return self.facts.model or UNNAMED
+
+    @property
+    def events(self) -> int:
+        """About how many the profile has."""
+        return self.runs * (self.size.nodes + _EVENTS_BESIDE_NODES)
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether the runtime's own session has been freed."""
+        return self._native() is None
 
     def begin(self, session: Any, facts: Facts, plugins: dict[str, str]) -> None:
         """Take in what is known once the session exists."""
-        self.facts, self._plugins = facts, plugins
+        self.facts, self._plugins, self.created_ns = facts, plugins, time.time_ns()
         # The runtime's own object outlives the session for as long as a binding refers to it.
-        self._native = weakref.ref(session._sess)
-        self._start_ns = profile_start(session.get_profiling_start_time_ns(), self._start_ns)
+        self._native: weakref.ref[Any] = weakref.ref(session._sess)
+        if self.folder is None:
+            return
+        self.is_recording = True
+        self.start_ns = profile_start(session.get_profiling_start_time_ns(), self.start_ns)
         self._level = int(session.get_session_options().graph_optimization_level)
         model = session._model_bytes or str(Path(session._model_path).absolute())
-        if accelerators(facts.providers):
-            self._model = model
-        if self.folder:
-            self._most_runs = EVENT_BUDGET // (count_nodes(model) + _EVENTS_BESIDE_NODES)
+        self._model = model if accelerators(facts.providers) else None
+        self.size = size_of(model)
 
-    def count_run(self) -> bool:
-        """Whether a run that has just ended was profiled. The last within the budget stops it."""
-        if self._native is None:
-            return False
-        self.runs += 1
-        if self.runs >= self._most_runs and not self.is_programs_own:
-            self.is_full = True
-            self.stop()
-        return True
+    def count_run(self, ns: int) -> None:
+        """A profiled run has ended."""
+        self.runs, self.last_run_ns = self.runs + 1, time.time_ns()
+        self._run_ns += ns
+        if self.runs == 1 and self.size.has_bodies:
+            self._peak_bytes = _peak_bytes() or 0
+
+    def is_full(self) -> bool:
+        """Whether the profile has had its share of memory, or is a large enough sample."""
+        if not self.wants_operators and (
+            self.runs >= _SAMPLE_RUNS
+            or (self.runs >= _FEWEST_SAMPLE_RUNS and self._run_ns >= _SAMPLE_NS)
+        ):
+            return True
+        # Nothing says how often a loop has gone round, but its events take time and memory.
+        if self.size.has_bodies and self._run_ns >= EVENT_BUDGET * _LEAST_NS_AN_EVENT:
+            peak = _peak_bytes()
+            if peak is None or peak - self._peak_bytes >= EVENT_BUDGET * _BYTES_AN_EVENT:
+                return True
+        return self.events >= EVENT_BUDGET
 
     def stop(self) -> None:
         """Have the runtime write the profile, unless the program asked for it itself."""
-        native, self._native = self._native and self._native(), None
-        if native is not None and not self.is_programs_own:
-            native.end_profiling()
+        if self.is_recording and not self.is_programs_own:
+            self.is_recording = False
+            if (native := self._native()) is not None:
+                native.end_profiling()
 
     def keep_copy(self, path: Path) -> None:
-        """Read the program's own profile too."""
-        if self.folder and not self.is_collected:
+        """Read the program's own profile too, which it has just ended."""
+        if self.folder and self.is_recording:
+            self.is_recording = False
             shutil.copyfile(path, self.folder / "profile.json")
 
-    def has_cpu_nodes_to_explain(self) -> bool:
-        """Whether any node ran on the CPU beside another provider."""
-        return self._model is not None and any(map(ran_on_cpu, self._profiles()))
+    def profile(self) -> Path | None:
+        """The file, once it is whole."""
+        if self.folder is None or (self.is_recording and not self.is_gone):
+            return None
+        return next(filter(_is_whole, self.folder.glob("profile*.json")), None)
 
     def reasons(self, explainer: Explainer) -> dict[str, str]:
         """Why the runtime leaves nodes of this model on the CPU."""
@@ -73,16 +117,24 @@ class Watched:
         providers = {name: self.asked.get(name, {}) for name in self.facts.providers}
         return explainer.why_on_cpu(self._model, providers, self._level, self._plugins)
 
-    def collect(self, target: Path, facts: Facts) -> bool:
-        """Move the profile into a window. Returns whether there was one."""
-        profiles = self._profiles()
-        for raw in profiles:
-            write_profile(raw, target, self._start_ns, facts)
+    def discard(self) -> None:
+        """Free the disk."""
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
-        self.is_collected, self._model = True, None
-        return bool(profiles)
+        self.folder = self._model = None
 
-    def _profiles(self) -> list[Path]:
-        files = self.folder.glob("profile*.json") if self.folder else ()
-        return [file for file in files if file.stat().st_size]
+
+def _is_whole(profile: Path) -> bool:
+    with suppress(OSError), profile.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - len("\r\n]\r\n"), 0))
+        return file.read().rstrip().endswith(b"\n]")
+    return False
+
+
+def _peak_bytes() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

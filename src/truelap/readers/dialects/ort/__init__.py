@@ -7,7 +7,15 @@ import polars as pl
 
 from truelap.model.fallbacks import CALLS
 from truelap.model.kinds import Kind
-from truelap.model.onnx import EVENTS, FACTS_EVENT, SESSIONS, Facts, shapes_text, short_provider
+from truelap.model.onnx import (
+    EVENTS,
+    FACTS_EVENT,
+    SESSIONS,
+    UNPROFILED,
+    Facts,
+    shapes_text,
+    short_provider,
+)
 from truelap.model.recording import KIND, TRACKS, Recording, renamed
 from truelap.readers.assemble import assemble
 from truelap.readers.batch import whole_number
@@ -42,19 +50,18 @@ def translate(events: Events) -> Recording:
     facts = facts_of(events)
     origin = max(whole_number(events.header.get("baseTimeNanoseconds")), 0)
     table, device_notes = device.tie_to_nodes(event_table(events, facts))
+    is_live = facts.since_ns is not None
+    if is_live:
+        table = table.filter(pl.col("start_ns") + origin >= facts.since_ns)
     table, run_notes = runs.mark_counted(table, facts)
-    counted = table.filter("counted")
-    rows = fallback_rows(counted, facts)
-    tables = {CALLS: pl.DataFrame(rows, infer_schema_length=None)} if rows else {}
-    notes = (*run_notes, *device_notes)
-    if facts.only_fallbacks:
-        return Recording(tables=tables, notes=(*events.notes, *notes))
-
-    if facts.since_ns is not None:
-        counted = counted.filter(pl.col("start_ns") + origin >= facts.since_ns)
-    tables[SESSIONS] = runs.session_row(table, facts)
-    tables[EVENTS] = table.drop(_WORKING_COLUMNS).with_columns(pl.col("start_ns") + origin)
-    spans = _spans(counted, is_live=facts.since_ns is not None)
+    counted, notes = table.filter("counted"), (*run_notes, *device_notes)
+    tables = {}
+    if not is_live and (rows := fallback_rows(counted, facts)):
+        tables[CALLS] = pl.DataFrame(rows, infer_schema_length=None)
+    if not (table["category"] == UNPROFILED).all():
+        tables[SESSIONS] = runs.session_row(table, facts)
+        tables[EVENTS] = table.drop(_WORKING_COLUMNS).with_columns(pl.col("start_ns") + origin)
+    spans = _spans(counted, is_live=is_live)
     if spans.is_empty():
         return Recording(tables=tables, notes=(*events.notes, *notes))
     names = dict(enumerate(map(short_provider, device.providers(table))))
@@ -75,7 +82,7 @@ def _spans(table: pl.DataFrame, *, is_live: bool) -> pl.DataFrame:
         .then(pl.lit(Kind.OPERATOR.label))
         .when(IS_WORK)
         .then(work.otherwise(pl.lit(Kind.KERNEL.label)))
-        .when(IS_RUN | IS_CREATION)
+        .when(IS_RUN | IS_CREATION | (pl.col("category") == UNPROFILED))
         .then(pl.lit((Kind.ANNOTATION if is_live else Kind.MODULE).label))
     )
     inputs, outputs = (

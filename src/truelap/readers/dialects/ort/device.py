@@ -4,7 +4,7 @@ import polars as pl
 
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note
-from truelap.model.onnx import asynchronous, short_provider
+from truelap.model.onnx import asynchronous, enqueue_only
 from truelap.model.recording import KIND
 from truelap.model.units import duration
 from truelap.readers.dialects.ort.table import IS_NODE, IS_RUN, IS_WORK
@@ -22,7 +22,7 @@ def tie_to_nodes(table: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
     """Add `launch`, the row of the node behind each piece of work, and give it that node's run."""
     work = table.filter(IS_WORK)
     if work.is_empty():
-        notes = [_enqueue_only(provider) for provider in providers(table)]
+        notes = [enqueue_only(provider) for provider in providers(table)]
         return table.with_columns(launch=pl.lit(None, pl.Int64)), notes
     nodes = table.filter(IS_NODE, pl.col("provider").is_in(providers(table)))
     launches = pl.concat(
@@ -109,13 +109,4 @@ def _by_name(work: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
         .with_columns(call=call.over(node))
         .join(calls.with_columns(call=place.over(node)), on=[*node, "call"])
         .select("row", "launch")
-    )
-
-
-def _enqueue_only(provider: str) -> Note:
-    return Note(
-        "enqueue-only",
-        f"The profile has no device events, so the times of nodes on {short_provider(provider)} "
-        "are only enqueue times. Their work shows up as waiting, in MemcpyToHost and in "
-        "[wait for outputs], so a fallback's copies seem to cost more than they do.",
     )

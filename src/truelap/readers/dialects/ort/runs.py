@@ -52,7 +52,7 @@ def session_row(table: pl.DataFrame, facts: Facts) -> pl.DataFrame:
         facts.model,
         ", ".join(map(short_provider, sorted(providers, key=lambda it: it == CPU))),
         creation.sum() if len(creation) else None,
-        runs["duration_ns"].first(),
+        runs.filter(run=0)["duration_ns"].first(),
         runs["counted"].sum(),
         round(statistics.median(later)) if later else None,
     )

@@ -1,0 +1,37 @@
+"""Spans for what the runtime's profiler did not see of a window, so that its time has a name."""
+
+import io
+import json
+import os
+import threading
+from pathlib import Path
+
+from truelap.model.onnx import UNPROFILED, Facts, write_profile
+
+MOST_SPANS = 50_000
+
+
+class Unprofiled:
+    """One window's spans, written as a profile of the runtime's would be."""
+
+    def __init__(self, opened_ns: int) -> None:
+        self._opened_ns = opened_ns
+        self._spans: list[tuple[str, int, int, int]] = []
+
+    def add(self, name: str, start_ns: int, end_ns: int, thread: int | None = None) -> bool:
+        """Returns whether there was room."""
+        if has_room := len(self._spans) < MOST_SPANS:
+            start_us, end_us = (max(it - self._opened_ns, 0) // 1000 for it in (start_ns, end_ns))
+            self._spans.append((name, thread or threading.get_native_id(), start_us, end_us))
+        return has_room
+
+    def write(self, target: Path) -> None:
+        """Nothing, if there are no spans."""
+        like = {"cat": UNPROFILED, "ph": "X", "pid": os.getpid()}
+        events = [
+            like | {"name": name, "tid": thread, "ts": start, "dur": end - start}
+            for name, thread, start, end in self._spans
+        ]
+        if events:
+            text = io.BytesIO(json.dumps(events).encode())
+            write_profile(text, target, self._opened_ns, Facts(since_ns=self._opened_ns))

@@ -1,0 +1,174 @@
+"""The ONNX Runtime source in a long run, with the test opening and closing the windows."""
+
+import os
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+import truelap
+from support.onnx_models import CPU, balances, by_name, mlp
+from truelap.capture.options import Options
+from truelap.capture.session import Session
+from truelap.capture.sources.ort import OrtSource, unprofiled, watched
+from truelap.model.fallbacks import CALLS
+
+FEED = {"x": np.ones((2, 64), np.float32)}
+UNPROFILED = "[in unprofiled runs of an ONNX model]"
+
+
+class Run:
+    """A real journal, with only this source, whose failures are raised."""
+
+    def __init__(self, folder):
+        self.folder, self.rows, self.windows = folder, {}, 0
+        self.journal = Session(folder, Options())
+        self.journal.write("start", pid=os.getpid())
+        (folder / "run.json").write_text("{}")
+        [self.home] = folder.glob("process-*")
+        session = SimpleNamespace(
+            options=Options(),
+            is_ours=True,
+            note=self.journal.note,
+            add_rows=self.add_rows,
+            attempt=lambda _, action: action(),
+        )
+        self.source = OrtSource(session, ort)
+        self.source.attach()
+
+    def add_rows(self, table, rows):
+        self.rows.setdefault(table, []).extend(rows)
+        self.journal.write("rows", table=table, rows=rows)
+
+    def open(self):
+        self.windows += 1
+        self.window = self.home / f"window-{self.windows}"
+        self.window.mkdir()
+        self.source.open(self.window)
+
+    def close(self, keep=True):
+        self.source.close()
+        if keep:
+            self.journal.write("window", folder=self.window.name)
+
+    def finish(self):
+        self.source.patches.undo()
+        self.journal.write("end")
+        return truelap.load(self.folder)
+
+
+@pytest.fixture
+def run(tmp_path):
+    run = Run(tmp_path)
+    yield run
+    run.source.patches.undo()
+
+
+def made(**options):
+    return ort.InferenceSession(mlp().SerializeToString(), **options)
+
+
+def ran(session, times):
+    for _ in range(times):
+        session.run(None, FEED)
+
+
+def calls(profile):
+    data = profile.to_dict()
+    assert balances(data)
+    return {name: op["calls"] for name, op in by_name(data["ops"]).items()}
+
+
+def test_a_delayed_window_has_only_its_own_runs(run):
+    session = made()
+    ran(session, 4)
+    run.source.flush()
+    run.open()
+    ran(session, 3)
+    run.close()
+    ran(session, 5)
+    profile = run.finish()
+    assert calls(profile)["Softmax"] == profile.to_dict()["sessions"][0]["runs"] == 3
+    assert profile.to_dict()["sessions"][0]["first_run_ns"] is None
+
+
+def test_a_session_that_is_idle_through_one_window_is_profiled_in_the_next(run):
+    run.open()
+    session = made()
+    run.close()
+    run.open()
+    ran(session, 3)
+    run.close()
+    found = calls(run.finish())
+    assert (found["Softmax"], found["[in session_initialization]"]) == (3, 1)
+
+
+@pytest.mark.parametrize("keep_first", [True, False])
+def test_a_later_window_times_whole_runs_and_the_first_runs_give_the_nodes(run, keep_first):
+    run.open()
+    session = made()
+    ran(session, 4)
+    run.close(keep=keep_first)
+    ran(session, 10)
+    run.open()
+    ran(session, 3)
+    run.close()
+    profile = run.finish()
+    assert (calls(profile)[UNPROFILED], calls(profile).get("Softmax", 0)) == (3, 4 * keep_first)
+    first_runs = {(it["op"], it["runs"]) for it in profile.to_dict()["first_runs"]}
+    assert first_runs == (set() if keep_first else {("Softmax", 4), ("FusedGemm", 4)})
+    assert ("The first 4 runs of an ONNX model" in profile.render()) != keep_first
+
+
+def test_the_cost_of_a_missing_provider_reaches_the_journal_at_each_flush(run):
+    with pytest.warns(UserWarning, match="Tensorrt"):
+        session = made(providers=["TensorrtExecutionProvider", CPU])
+    for _ in range(2):
+        ran(session, 2)
+        run.source.flush()
+    run.source.flush()
+    assert [(row["calls"], row["ns"] > 0) for row in run.rows[CALLS]] == [(1, 0), (0, 1), (0, 1)]
+
+
+def test_a_server_that_makes_sessions_between_windows_keeps_nothing_of_them(run):
+    run.open()
+    run.close()
+    for _ in range(5):
+        ran(made(), 2)
+    run.source.flush()
+    assert not list(run.home.rglob("profile*.json"))
+
+
+def test_windows_and_flushes_beside_running_threads(run, monkeypatch):
+    monkeypatch.setattr(watched, "EVENT_BUDGET", 600)
+    monkeypatch.setattr(unprofiled, "MOST_SPANS", 20)
+    done = threading.Event()
+
+    def serve():
+        while not done.is_set():
+            ran(shared, 5)
+            ran(made(), 2)
+
+    def flush():
+        while not done.wait(0.001):
+            run.source.flush()
+
+    run.open()
+    shared = made()
+    ran(shared, 1)
+    threads = [threading.Thread(target=it) for it in (serve, serve, flush)]
+    for thread in threads:
+        thread.start()
+    for place in range(100):
+        done.wait(0.002)
+        run.close(keep=place < 3)
+        run.open()
+    done.set()
+    for thread in threads:
+        thread.join()
+    found = calls(run.finish())
+    assert found["Softmax"] > 0
+    assert found.get(UNPROFILED, 0) <= 3 * 20
+    assert not list(run.home.glob("onnxruntime-*"))
