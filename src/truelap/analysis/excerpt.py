@@ -22,6 +22,8 @@ class Window:
         if not has_times(table):
             return table
         start, end = pl.col("start_ns"), pl.col("end_ns")
+        if "end_ns" not in table:
+            return table.filter(start.is_between(self.start, self.end, closed="left"))
         inside = (start < self.end) & ((end > self.start) | (start >= self.start))
         return table.filter(inside).with_columns(
             pl.col("start_ns", "end_ns").clip(self.start, self.end)
@@ -30,7 +32,7 @@ class Window:
 
 def has_times(table: pl.DataFrame) -> bool:
     """Whether a table's rows lie on the recording's clock."""
-    return {"start_ns", "end_ns"} <= set(table.columns)
+    return "start_ns" in table
 
 
 def window_of(spans: pl.DataFrame, seconds: tuple[float, float] | None = None) -> Window:

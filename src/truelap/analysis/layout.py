@@ -59,7 +59,8 @@ def lay_out(recording: Recording) -> Layout:
     line_of_track = np.zeros(tracks.height, np.int32)
     for line, members in enumerate(lines["track"].to_list()):
         line_of_track[members] = line
-    ranked, rows = lines["rank"].n_unique() > 1, lines.to_dicts()
+    ranked = lines["rank"].n_unique() > 1
+    rows = lines.with_columns(nth=pl.int_range(pl.len()).over("rank", "device") + 1).to_dicts()
     return Layout(
         spans.with_columns(line=line_of_track[spans["line"].to_numpy()]),
         lines.drop("track", "is_fallback").with_columns(
@@ -142,7 +143,8 @@ def _title(line: Mapping[str, Any]) -> str:
         return f"fallbacks of thread {tid}"
     if role == "device":
         number = tid.removeprefix("stream").strip()
-        # XLA's ids are hashes, twenty digits long.
-        return f"stream {number if len(number) <= 12 else '…' + number[-4:]}"
+        # The ids of XLA's threads are hashes, twenty digits long.
+        is_hash = len(number) > 12 and number.removeprefix("-").isdigit()
+        return f"pool thread {line['nth']}" if is_hash else f"stream {number}"
     name = label.removeprefix(f"thread {tid}").strip(" ()")
     return f"{_ROLE_NAMES[role]} {tid}" + (f" ({name})" if name else "")

@@ -83,7 +83,10 @@ def scene(recording: Recording, books: Books, wanted: Ints) -> Scene | None:
 
 def _from_zero(layout: Layout) -> tuple[pl.DataFrame, list[Note]]:
     """Ranks that never ran at one time would each be a sliver, so those start together."""
-    spans = layout.spans.select("line", "kind", "name", "detail", "start_ns", "end_ns")
+    detail = pl.col("detail")
+    if "onnx_node" in layout.spans:
+        detail = pl.concat_str("onnx_node", detail, separator=": ", ignore_nulls=True)
+    spans = layout.spans.select("line", "kind", "name", "start_ns", "end_ns", detail=detail)
     spans = spans.with_columns(rank=layout.lines["rank"].gather(spans["line"]))
     ranks = spans.group_by("rank").agg(pl.min("start_ns"), pl.max("end_ns"))
     apart = ranks.select(pl.max("start_ns") > pl.min("end_ns")).item()

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FORMATS = ("table", "json", "csv", "markdown")
 
 _TEXT_FILES = {".json": "json", ".csv": "csv", ".md": "markdown"}
-_LONG_SUFFIXES = (".trace.json.gz", ".trace.json")
+CHROME_TRACES = (".trace.json.gz", ".trace.json")
 
 
 class Result(ABC):
@@ -59,7 +59,7 @@ class Result(ABC):
 
     def save(self, path: str | os.PathLike[str], **view: Any) -> None:
         """Write a file of the kind that its suffix names: `result.save("result.json")`."""
-        path = Path(path)
+        path = Path(os.path.expanduser(path))
         check_output(path, type(self), self._inputs)
         suffix = suffix_of(path)
         with replacing(path) as file:
@@ -91,7 +91,8 @@ class Result(ABC):
         """Write the page. A subclass adds the other kinds of file in its `_SUFFIXES`."""
         from truelap.render.html import result_page
 
-        file.write(result_page(self._document(**view), self.to_dict(**view)).encode())
+        page = result_page(self._document(**view), self.to_dict(**view), self._inputs)
+        file.write(page.encode())
 
 
 def _print_as_utf8(text: str) -> None:
@@ -107,7 +108,7 @@ def _print_as_utf8(text: str) -> None:
 def suffix_of(path: Path) -> str:
     """The part of a file's name that says what to write in it."""
     name = path.name.lower()
-    return next((it for it in _LONG_SUFFIXES if name.endswith(it)), path.suffix.lower())
+    return next((it for it in CHROME_TRACES if name.endswith(it)), path.suffix.lower())
 
 
 def check_format(format: str) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import truelap
+from truelap.api.result import CHROME_TRACES, suffix_of
 from truelap.cli.cluster import cluster
 from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top
 from truelap.errors import TruelapError
@@ -49,6 +50,8 @@ def report(
         destination.deliver(comparison)
         return
     destination.check(truelap.Profile, files)
+    if range and not any(suffix_of(path) in CHROME_TRACES for path in output or ()):
+        raise TruelapError("--range only slices an export; add -o slice.trace.json")
     with cluster(dask) if dask else nullcontext() as executor:
         profile = truelap.load(files, executor=executor, communication=communication)
         destination.deliver(profile, **vars(view))

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Mapping
+import json
+import zlib
 from dataclasses import asdict
 from typing import Any
 
@@ -16,30 +17,36 @@ KEY = "truelapRecording"
 VERSION = 1
 
 
-def to_header(recording: Recording) -> dict[str, Any]:
-    """All of a recording but its spans, of which only the columns' types are kept."""
+def to_header(recording: Recording, origin: int) -> dict[str, Any]:
+    """All of a recording but its spans, and the time from which the events count.
+
+    It is packed, since zlib's checksum then shows any damage before it can become a figure.
+    """
     tables = {"spans": recording.spans.clear(), "tracks": recording.tracks, **recording.tables}
-    return {
-        "version": VERSION,
+    content = {
+        "origin": origin,
         "notes": [asdict(note) for note in recording.notes],
         "metadata": dict(recording.metadata),
         "tables": {name: _as_text(table) for name, table in tables.items()},
     }
+    packed = zlib.compress(json.dumps(content).encode())
+    return {"version": VERSION, "packed": base64.b64encode(packed).decode()}
 
 
-def from_header(header: Mapping[str, Any]) -> Recording:
-    """The recording that `to_header` described, with no spans yet."""
+def from_header(header: Any) -> tuple[Recording, int]:
+    """What `to_header` was given. The recording has no spans yet."""
     try:
         if header["version"] > VERSION:
             raise TruelapError("was exported by a newer truelap; upgrade this one to read it")
+        content = json.loads(zlib.decompress(base64.b64decode(header["packed"])))
         tables = {
             name: pl.read_parquet(base64.b64decode(text)).rechunk()
-            for name, text in header["tables"].items()
+            for name, text in content["tables"].items()
         }
         spans, tracks = tables.pop("spans").cast(SPANS), tables.pop("tracks").cast(TRACKS)
-        notes = tuple(Note(note["kind"], note["message"]) for note in header["notes"])
-        return Recording(spans, tracks, tables, notes, dict(header["metadata"]))
-    except (pl.exceptions.PolarsError, AttributeError, KeyError, TypeError, ValueError) as error:
+        notes = tuple(Note(**note) for note in content["notes"])
+        return Recording(spans, tracks, tables, notes, content["metadata"]), content["origin"]
+    except (pl.exceptions.PolarsError, zlib.error, KeyError, TypeError, ValueError) as error:
         raise TruelapError(f'has a damaged "{KEY}" entry; export it again') from error
 
 

@@ -20,6 +20,7 @@ from truelap.analysis.layout import FALLBACK, lay_out, stacked
 from truelap.analysis.tables import Tables
 from truelap.model import exported
 from truelap.model.kinds import MARKS, RUNTIME_CALLS, Kind
+from truelap.model.notes import Note
 from truelap.model.recording import SPANS, Recording
 from truelap.model.saved import without_cache
 from truelap.model.view import View
@@ -62,7 +63,8 @@ def _document(tables: Tables, view: View) -> Iterator[str]:
     )
     further = recording.spans.drop(*SPANS).columns
     flows = _flows(tables.books, spans, origin)
-    yield json.dumps(_header(recording, origin), allow_nan=False).removesuffix("}")
+    notes = (*recording.notes, *tables.caveats)
+    yield json.dumps(_header(recording, origin, notes)).removesuffix("}")
     yield ',\n"traceEvents": ['
     separator = "\n"
     for events in (
@@ -76,14 +78,15 @@ def _document(tables: Tables, view: View) -> Iterator[str]:
     yield "\n]}\n"
 
 
-def _header(recording: Recording, origin: int) -> dict[str, Any]:
+def _header(recording: Recording, origin: int, notes: Iterable[Note]) -> dict[str, Any]:
     ranks = recording.tracks["rank"].drop_nulls().unique()
     return {
         "schemaVersion": 1,
         "displayTimeUnit": "ns",
         "baseTimeNanoseconds": origin,
         **({"distributedInfo": {"rank": ranks[0]}} if len(ranks) == 1 else {}),
-        exported.KEY: exported.to_header(recording),
+        exported.KEY: exported.to_header(recording, origin),
+        "otherData": {"notes": [note.message for note in notes]},
     }
 
 

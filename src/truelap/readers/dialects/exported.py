@@ -3,13 +3,14 @@
 import json
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
+from truelap.errors import TruelapError
 from truelap.model.exported import KEY, from_header
 from truelap.model.kinds import Kind
+from truelap.model.notes import Note, counted
 from truelap.model.recording import SPANS, Recording, in_order, interned
 from truelap.readers.assemble import DROP, span_table
 from truelap.readers.batch import Wanted
@@ -29,11 +30,14 @@ def recognises(head: bytes) -> bool:
 
 
 def translate(events: Events) -> Recording:
-    """An event on none of the tracks only draws a row of a table that the header has whole."""
-    recording = from_header(events.header.get(KEY, {}))
+    """A fallback's event only draws a row of a table that the header has whole."""
+    recording, origin = from_header(events.header.get(KEY))
     kinds = {kind.label: kind for kind in Kind}
     kind = np.array([*(kinds.get(text, DROP) for text in events.texts), DROP])[events["kind"]]
     kind[(events["track"] < 0) | (events["track"] >= recording.tracks.height)] = DROP
+    is_drawing = events.by_label(lambda category, _: category == "fallback").astype(bool)
+    strays = int(((kind == DROP) & ~is_drawing).sum())
+    note = Note("skipped", f"Left out {counted(strays, 'event')} that truelap did not write.")
     spans = span_table(
         events,
         kind,
@@ -42,19 +46,21 @@ def translate(events: Events) -> Recording:
         detail=interned(events.texts, events["detail"]),
         **_further_columns(events, recording.spans.drop(*SPANS).schema),
     )
-    origin = events.header.get("baseTimeNanoseconds", 0)
     spans = spans.with_columns(pl.col("start_ns", "end_ns") + origin)
     return replace(
         recording,
         spans=in_order(spans.select(recording.spans.columns).cast(recording.spans.schema)),
-        notes=(*recording.notes, *events.notes),
+        notes=(*recording.notes, *events.notes, *[note] * bool(strays)),
     )
 
 
 def _further_columns(events: Events, schema: pl.Schema) -> dict[str, pl.Series]:
     used, index = np.unique(events["more"], return_inverse=True)
-    rows: list[dict[str, Any]] = [json.loads(events.texts[place]) if place >= 0 else {} for place in used]
-    return {
-        name: pl.Series([row.get(name) for row in rows], dtype=dtype).gather(index)
-        for name, dtype in schema.items()
-    }
+    try:
+        rows = [json.loads(events.texts[place]) if place >= 0 else {} for place in used]
+        return {
+            name: pl.Series([row.get(name) for row in rows], dtype=dtype).gather(index)
+            for name, dtype in schema.items()
+        }
+    except (pl.exceptions.PolarsError, AttributeError, TypeError, ValueError) as error:
+        raise TruelapError('has an event with a damaged "more" entry; export it again') from error

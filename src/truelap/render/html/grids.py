@@ -61,6 +61,8 @@ def view_grids(tables: Tables, view: View) -> dict[str, Grid]:
             table = VIEWS[by](tables.books)
             if by == "kernel" or not table["name"].str.starts_with("[").all():
                 grids[by] = _view_grid(tables, by, table, None)
+    if view.by != "module" and _names(grids.get("module")) == _names(grids.get("scope")):
+        grids.pop("module", None)
     return grids
 
 
@@ -87,6 +89,10 @@ def wait_grid(tables: Tables, spans: Mapping[Site, int]) -> Grid:
         rows.append(GridRow(stack[0], cells, _wait_details(wait, stack[1:]), span))
     header = ["who waited", *["rank"] * tables.several_ranks, "waited", "calls", "blocked"]
     return Grid("Waits", [*header, "unexplained"], rows, order="waited", meanings=_WAIT_MEANINGS)
+
+
+def _names(grid: Grid | None) -> set[str]:
+    return {row.name for row in grid.rows if not row.name.startswith("[")} if grid else set()
 
 
 def _view_grid(tables: Tables, by: str, table: pl.DataFrame, order: str | None) -> Grid:

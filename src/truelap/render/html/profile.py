@@ -2,23 +2,25 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from truelap.analysis.blame import blame_table
 from truelap.analysis.flame import flame
+from truelap.analysis.laps import lap_tree
 from truelap.analysis.scene import Scene, scene
 from truelap.analysis.tables import Tables
 from truelap.analysis.waits import wait_sites
 from truelap.model.names import short_path
 from truelap.model.units import duration, share
 from truelap.model.view import View
-from truelap.render.document import Paragraph
+from truelap.render.document import Block, Paragraph, Table
 from truelap.render.html.grids import Site, site_of, view_grids, wait_grid
 from truelap.render.html.page import fill
 from truelap.render.html.sections import Section, facts_section, grid_section, sections_of
-from truelap.render.html.timeline import scene_data
+from truelap.render.html.timeline import legend, scene_data
 from truelap.render.profile import profile_document
 
 _SCRIPTS = ("flame.js", "scene.js", "painter.js", "inspector.js", "timeline.js", "gestures.js")
@@ -39,7 +41,7 @@ def profile_page(tables: Tables, view: View) -> str:
     waits = wait_grid(tables, worst_calls)
     by = "node" if tables.view("node").height else view.by
     blocks = [
-        block
+        _with_lap_paths(block, tables)
         for block in profile_document(tables, View(by, top=0))
         if isinstance(block, Paragraph) or not _DRAWN_HERE.fullmatch(block.title)
     ]
@@ -53,7 +55,8 @@ def profile_page(tables: Tables, view: View) -> str:
         *(section for section in others if section.title != "Notes"),
         *_flame(tables),
         *(section for grid in grids.values() for section in grid_section(grid)),
-        *facts_section("Environment", tables.outline.metadata),
+        # ONNX's measurements have sections of their own.
+        *facts_section("Environment", {**tables.outline.metadata, "onnx": None}),
         *notes,
     ]
     return fill(
@@ -65,6 +68,14 @@ def profile_page(tables: Tables, view: View) -> str:
         tiles=list(_tiles(tables)),
         sections=sections,
     )
+
+
+def _with_lap_paths(block: Block, tables: Tables) -> Block:
+    """An indent would say nothing once the rows are sorted or filtered."""
+    if not (isinstance(block, Table) and block.title == "Laps"):
+        return block
+    laps = zip(block.rows, lap_tree(tables.outline), strict=True)
+    return replace(block, rows=[replace(row, name=" > ".join(lap["path"])) for row, lap in laps])
 
 
 def _scene(tables: Tables) -> tuple[Scene | None, dict[Site, int]]:
@@ -99,6 +110,8 @@ def _tiles(tables: Tables) -> Iterator[tuple[str, str]]:
         yield share(busy, busy + idle), f"{which} in use"
     if kernels := tables.device_work["kernel"]["count"]:
         yield f"{kernels:,}", "kernel" if kernels == 1 else "kernels"
+    if calls := int(tables.view().filter(~pl.col("name").str.starts_with("["))["calls"].sum()):
+        yield f"{calls:,}", "operator call" if calls == 1 else "operator calls"
 
 
 def _opening(tables: Tables) -> list[Section]:
@@ -124,6 +137,7 @@ def _timeline(drawing: Scene | None) -> Iterator[Section]:
     if drawing:
         content = {
             "data": scene_data(drawing),
+            "legend": legend(drawing),
             "ranks": np.unique(drawing.lines["rank"]).tolist(),
             "has_waits": bool(drawing.waits.height),
             "notes": [note.message for note in drawing.notes],

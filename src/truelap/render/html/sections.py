@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,12 @@ from truelap.render.html.page import templates
 
 Key = float | str | None
 
-_FIGURE = re.compile(r"([<>]?)([-+\u2212]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?) ?(ns|µs|ms|s\b)?")
-_UNITS = {None: 1, "ns": 1, "µs": 1e3, "ms": 1e6, "s": 1e9}
+_FIGURE = re.compile(r"([<>]?)([-+\u2212]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?) ?(\w*)")
+_UNITS = {"µs": 1e3, "ms": 1e6, "s": 1e9, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 _NOTHING = "-"
+_SUMMARIES = {"function": ["total"], "operator": ["(total)"], "rank": ["least", "median", "most"]}
+"""The rows with which a report's table can end, by its first heading."""
+_WORTH_A_BAR = ("true", "total", "time", "busy")
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,10 @@ class GridRow:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table to sort and filter. `order` is the heading by which its rows come."""
+    """A table to sort and filter.
+
+    `order` is the heading by which its rows come. `summaries` stay at the foot in any order.
+    """
 
     title: str
     header: Sequence[str]
@@ -46,6 +52,7 @@ class Grid:
     footer: str = ""
     order: str | None = None
     meanings: Mapping[str, str] = field(default_factory=dict)
+    summaries: Sequence[GridRow] = ()
 
     @cached_property
     def packable(self) -> list[dict[str, Any]]:
@@ -69,6 +76,11 @@ class Section:
     kind: str
     content: Any
 
+    @property
+    def label(self) -> str:
+        """The title's first clause, for the bar of links. A sweep's group stays whole."""
+        return re.split(r"[:,] (?![^ ]+=)| by ", self.title)[0]
+
 
 def grid_section(grid: Grid) -> list[Section]:
     """A table's section, or none if it has no rows."""
@@ -84,11 +96,7 @@ def sections_of(blocks: Iterable[Block]) -> Iterator[Section]:
             case Bullets() if block.items:
                 yield Section(block.title, "bullets", block.items)
             case Table():
-                rows = [
-                    GridRow(row.name, [read_cell(text) for text in row.cells], row.details)
-                    for row in block.rows
-                ]
-                yield from grid_section(Grid(block.title, block.header, rows, block.footer))
+                yield from grid_section(_grid_of(block))
 
 
 def facts_section(title: str, facts: Mapping[str, Any]) -> list[Section]:
@@ -103,11 +111,32 @@ def duration_cell(ns: int | None, fill: float | None = None) -> Cell:
     return Cell(time_cell(ns), ns, fill)
 
 
-def read_cell(text: str) -> Cell:
+def _grid_of(table: Table) -> Grid:
+    rows = [GridRow(it.name, list(map(_read_cell, it.cells)), it.details) for it in table.rows]
+    ending = _SUMMARIES.get(table.header[0], [])
+    size = len(rows) - len(ending)
+    if [row.name for row in rows[size:]] != ending:
+        size = len(rows)
+    barred = [at for at, heading in enumerate(table.header[1:]) if heading in _WORTH_A_BAR]
+    body = _with_bars(rows[:size], barred[0]) if len(barred) == 1 and size > 1 else rows[:size]
+    return Grid(table.title, table.header, body, table.footer, summaries=rows[size:])
+
+
+def _with_bars(rows: Sequence[GridRow], column: int) -> list[GridRow]:
+    sizes = [key if isinstance(key := row.cells[column].key, float) else 0 for row in rows]
+    largest, barred = max(sizes) or 1, []
+    for row, size in zip(rows, sizes, strict=True):
+        cells = list(row.cells)
+        cells[column] = replace(cells[column], fill=size / largest)
+        barred.append(replace(row, cells=cells))
+    return barred
+
+
+def _read_cell(text: str) -> Cell:
     """A report's cell sorts by the figure that it starts with, in whatever unit, or as text."""
     if not (found := _FIGURE.match(text)):
         return Cell(text, None if text in ("", _NOTHING) else visible(text))
-    value = float(found[2].replace(",", "").replace("\u2212", "-")) * _UNITS[found[3]]
+    value = float(found[2].replace(",", "").replace("\u2212", "-")) * _UNITS.get(found[3], 1)
     return Cell(text, value + {"<": -0.5, ">": 0.5}.get(found[1], 0))
 
 

@@ -5,11 +5,36 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from truelap.analysis.layout import FALLBACK
 from truelap.analysis.scene import Scene
+from truelap.model.kinds import RUNTIME_CALLS, SCOPES, WORK, Kind
 from truelap.model.names import short_name
 from truelap.render.document import visible
 
 _LONGEST_DETAIL = 300
+_FAMILIES = {
+    Kind.OPERATOR.label: "own",
+    **{kind.label: "scope" for kind in SCOPES},
+    **{kind.label: "runtime" for kind in RUNTIME_CALLS},
+    **{kind.label: "work" for kind in WORK},
+    FALLBACK: "fallback",
+}
+"""The colour of each kind of span, by its name in the style sheet."""
+_MEANINGS = {
+    "own": "operator",
+    "scope": "scope",
+    "runtime": "runtime call",
+    "wait": "wait",
+    "work": "device work",
+    "fallback": "fallback",
+}
+
+
+def legend(scene: Scene) -> dict[str, str]:
+    """What each colour means, for those that the scene uses."""
+    used = {_FAMILIES[kind] for kind in scene.spans["kind"].unique()}
+    used |= {"wait"} if scene.waits.height else set()
+    return {family: meaning for family, meaning in _MEANINGS.items() if family in used}
 
 
 def scene_data(scene: Scene) -> dict[str, Any]:
@@ -32,7 +57,7 @@ def scene_data(scene: Scene) -> dict[str, Any]:
         ],
         "names": [[visible(name), _shown(name)] for name in names],
         "labels": [
-            [place_of_name[name], kind, _shown(detail or "", _LONGEST_DETAIL)]
+            [place_of_name[name], kind, _FAMILIES[kind], _shown(detail or "", _LONGEST_DETAIL)]
             for name, kind, detail in labels.iter_rows()
         ],
         "shelf_sizes": np.bincount(spans["shelf"], minlength=scene.lines["shelves"].sum()).tolist(),  # type: ignore[arg-type]

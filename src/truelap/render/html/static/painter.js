@@ -3,6 +3,7 @@
 const AXIS = 24;
 const SHELF = 18;
 const MOST_ARROWS = 6;
+const SLIGHTEST_CAUSE = 0.15;
 const UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
 
 /** A time on the axis, with the decimals that tell it from one a step away. */
@@ -171,7 +172,8 @@ class Painter {
     pen.strokeStyle = pen.fillStyle = this.colours.ink;
     pen.lineWidth = 1.25;
     const causes = new Set([NONE]);
-    for (const { operator, launch, work, wait } of chains.slice(0, MOST_ARROWS)) {
+    const leading = chains.slice(0, MOST_ARROWS).filter(({ ns }) => ns >= chains[0].ns * SLIGHTEST_CAUSE);
+    for (const { operator, launch, work, wait } of leading.sort((a, b) => scene.start[a.work] - scene.start[b.work])) {
       if (!causes.has(operator)) this.#arrow(operator, scene.start[launch === NONE ? operator : launch], work, scene.start[work]);
       causes.add(operator);
       if (wait !== NONE) this.#arrow(work, scene.end[work], wait, Math.min(scene.end[work], scene.end[wait]));

@@ -1,14 +1,6 @@
 // The timeline's data, and look-ups in it. A span is known by its place in the columns.
 
 const NONE = -1;
-const FAMILIES = {
-  operator: "own",
-  fallback: "fallback",
-  ...Object.fromEntries([
-    ...["annotation", "step", "lap", "module", "frame"].map((kind) => [kind, "scope"]),
-    ...["kernel", "memcpy", "memset", "other_work"].map((kind) => [kind, "work"]),
-  ]),
-};
 
 /** The first place from `low` to `high` that passes a test which all later ones pass too. */
 function bisect(low, high, test) {
@@ -40,9 +32,9 @@ class Scene {
       this.end[span] = time + data.length[span];
       this.length = Math.max(this.length, this.end[span]);
     }
-    this.labels = data.labels.map(([place, kind, detail]) => {
+    this.labels = data.labels.map(([place, kind, family, detail]) => {
       const [name, short] = data.names[place];
-      return { name, short, kind, detail, family: FAMILIES[kind] ?? "runtime", shade: place % 3 };
+      return { name, short, kind, detail, family, shade: place % 3 };
     });
     this.lines = data.lines;
     this.shelves = [];
@@ -86,10 +78,10 @@ class Scene {
     return near.filter((span) => distance(span) <= reach).sort((a, b) => distance(a) - distance(b))[0] ?? NONE;
   }
 
-  /** The spans whose name holds some text, longest first. */
+  /** The spans whose name or detail holds some text, longest first. */
   search(text) {
     const wanted = text.toLowerCase();
-    const passes = this.labels.map((label) => label.name.toLowerCase().includes(wanted));
+    const passes = this.labels.map(({ name, detail }) => `${name}\n${detail}`.toLowerCase().includes(wanted));
     const found = [];
     this.data.label.forEach((label, span) => passes[label] && found.push(span));
     return found.sort((a, b) => this.data.length[b] - this.data.length[a]);
@@ -105,6 +97,12 @@ class Scene {
       2 * this.data.length[wait] > this.data.length[span] &&
       this.shelfOf(wait).line === line;
     return this.label(span).kind === "operator" ? [...this.waits.values()].find((it) => fills(it.span)) : undefined;
+  }
+
+  /** The first and last span of each shelf of some lines. */
+  edges(lines) {
+    const shelves = lines.flatMap((line) => line.shelves).filter(({ first, stop }) => first < stop);
+    return shelves.flatMap(({ first, stop }) => [first, stop - 1]);
   }
 
   longestWait() {
@@ -125,10 +123,10 @@ class Scene {
     }
     const charged = new Set(charges.map((it) => it.work));
     const chains = [
-      ...charges.sort((a, b) => b.ns - a.ns).map((it) => ({ ...this.launches.get(it.work), wait: it.wait })),
-      ...(launches ?? []).filter((it) => !charged.has(it.work)).map((it) => ({ ...it, wait: NONE })),
+      ...charges.sort((a, b) => b.ns - a.ns).map((it) => ({ ...this.launches.get(it.work), wait: it.wait, ns: it.ns })),
+      ...(launches ?? []).filter((it) => !charged.has(it.work)).map((it) => ({ ...it, wait: NONE, ns: 0 })),
     ];
-    const spans = new Set([span, wait?.span ?? NONE, ...chains.flatMap(Object.values)]);
+    const spans = new Set([span, wait?.span ?? NONE, ...chains.flatMap((it) => [it.operator, it.launch, it.work, it.wait])]);
     spans.delete(NONE);
     return { span, wait, chains, spans };
   }

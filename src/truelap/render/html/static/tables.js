@@ -30,13 +30,13 @@ enliven.grid = async (section) => {
   }
 
   function sortBy(column) {
-    const isText = rows.some((row) => typeof row.keys[column] === "string");
+    const isText = !rows.some((row) => typeof row.keys[column] === "number");
     const before = headings[column].getAttribute("aria-sort");
     const ascending = before ? before === "descending" : isText;
     for (const heading of headings) heading.removeAttribute("aria-sort");
     headings[column].setAttribute("aria-sort", ascending ? "ascending" : "descending");
-    // An empty cell stands for nothing, so it is the smallest of figures.
-    const key = (row) => row.keys[column] ?? (isText ? "" : 0);
+    // Among figures, a dash or a word such as "vanished" stands for zero.
+    const key = ({ keys }) => (isText ? (keys[column] ?? "") : typeof keys[column] === "number" ? keys[column] : 0);
     sorted = rows.toSorted((a, b) => compareKeys(key(a), key(b)) * (ascending ? 1 : -1));
     show();
   }

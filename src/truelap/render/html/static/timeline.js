@@ -19,6 +19,9 @@ class Timeline {
     const hasMore = scene.lines.some((line) => !line.is_frames);
     for (const line of scene.lines) line.isFolded = line.is_frames && hasMore;
     this.arrange();
+    // Python frames can start seconds before anything else, while the program imports.
+    const edges = scene.edges(scene.lines.filter((line) => !line.isFolded));
+    if (edges.length) this.frame(edges);
     this.pick(NONE);
     this.stage.addEventListener("scroll", () => this.repaint());
     new ResizeObserver(() => this.#measure()).observe(this.stage);
