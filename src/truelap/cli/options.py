@@ -3,6 +3,7 @@
 import tempfile
 import webbrowser
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,13 +48,13 @@ class Destination:
             check_output(path, kind, inputs)
 
     def deliver(self, result: Result, **view: Any) -> None:
-        """Write the files and print the report. Neither is lost if the other fails."""
-        try:
-            for path in self.files or ():
-                result.save(path, **view)
-        finally:
+        """Write the files and print the report. None is lost if another fails."""
+        # The stack runs these last to first, and goes on after an error.
+        with ExitStack() as tasks:
             if not self.quiet:
-                result.report(self.format, **view)
+                tasks.callback(result.report, self.format, **view)
+            for path in reversed(self.files or ()):
+                tasks.callback(result.save, path, **view)
         if self.open:
             self._show_page(result, view)
         if self.format == "csv" and not self.quiet:

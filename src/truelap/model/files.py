@@ -2,36 +2,70 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from truelap.errors import TruelapError
+from truelap.model.run_folder import RUN_FILE
 
 
 def check_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work is done, an output that cannot be written or is also an input."""
-    if path.is_dir():
-        raise TruelapError(f"{path}: is a folder; give a file name")
-    if not path.parent.is_dir():
-        raise TruelapError(f"{path}: the folder {path.parent} does not exist; create it first")
-    if not os.access(path.parent, os.W_OK):
-        raise TruelapError(f"{path}: the folder {path.parent} is not writable")
-    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
-        raise TruelapError(f"{path}: is also an input; choose another name for the output")
+    folder = _target(path).parent if os.path.islink(path) else path.parent
+    if not os.path.isdir(folder):
+        raise TruelapError(f"{path}: the folder {folder} does not exist; create it first")
+    if not os.access(folder, os.W_OK):
+        raise TruelapError(f"{path}: the folder {folder} is not writable")
+    with _explained(path), suppress(FileNotFoundError):
+        path.stat()
+        _check_replaceable(path, inputs)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a draft beside `path`, which takes its place only once it is complete."""
-    target = path.resolve()
+    target = _target(path)
     draft = target.with_name(f".truelap-{secrets.token_hex(6)}.part")
+    with _explained(path):
+        try:
+            with draft.open("xb") as file:
+                # A private file stays private. A new one has no mode to copy.
+                with suppress(OSError):
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _check_replaceable(path: Path, inputs: Iterable[Path]) -> None:
+    if not path.is_file():
+        what = "a folder" if path.is_dir() else "not a plain file"
+        raise TruelapError(f"{path}: is {what}; give a file name")
+    if any(each.exists() and path.samefile(each) for it in inputs for each in _files_of(it)):
+        raise TruelapError(f"{path}: is also an input; choose another name for the output")
+    if not os.access(path, os.W_OK):
+        raise TruelapError(f"{path}: is read-only; choose another name for the output")
+
+
+def _files_of(source: Path) -> list[Path]:
+    """An input that is a folder is a run. A report may be kept beside its own files."""
+    return [source / RUN_FILE, *source.glob("*/**/*")] if source.is_dir() else [source]
+
+
+def _target(path: Path) -> Path:
+    """A link is written through, so that it stays a link."""
+    return Path(os.path.realpath(path))
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with draft.open("xb") as file:
-            yield file
-        draft.replace(target)
+        yield
     except OSError as error:
         raise TruelapError(f"{path}: cannot be written: {error.strerror or error}") from error
-    finally:
-        draft.unlink(missing_ok=True)

@@ -10,7 +10,8 @@ import polars as pl
 
 from truelap.render.document import visible
 
-_STARTS_A_FORMULA = ("=", "+", "-", "@")
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+"""Some spreadsheets take the full-width forms too."""
 
 
 def as_json(data: Mapping[str, Any]) -> str:

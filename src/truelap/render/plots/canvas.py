@@ -1,5 +1,6 @@
 """One look for every plot, and no trace left on the user's own Matplotlib settings."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -7,6 +8,7 @@ from typing import BinaryIO
 import matplotlib
 from matplotlib.figure import Figure
 
+from truelap.errors import TruelapWarning
 from truelap.model.names import short_name
 from truelap.render.document import visible
 
@@ -32,9 +34,19 @@ def drawing(file: BinaryIO, suffix: str, size: tuple[float, float]) -> Iterator[
         )
         figure = Figure(figsize=size, layout="constrained")
         yield figure
-        figure.savefig(file, format=suffix.removeprefix("."), dpi=150)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            figure.savefig(file, format=suffix.removeprefix("."), dpi=150)
+    _pass_on([str(warning.message) for warning in caught], suffix)
 
 
 def label(name: str, width: int = 40) -> str:
     """A user's name, fit for an axis."""
     return short_name(visible(name), width)
+
+
+def _pass_on(messages: list[str], suffix: str) -> None:
+    """Matplotlib warns of each letter that its font lacks. An SVG's viewer has its own fonts."""
+    advice = "the plot's font lacks some letters of the names; an .svg file shows them"
+    for message in dict.fromkeys(advice if it.startswith("Glyph ") else it for it in messages):
+        if message != advice or suffix != ".svg":
+            warnings.warn(message, TruelapWarning, stacklevel=1)
