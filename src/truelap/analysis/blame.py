@@ -11,8 +11,8 @@ _SMALLEST_SHARE = 0.002
 def blame_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
     """The operators that lead by self time or by true time.
 
-    Both are `own_ns` and something more: self time adds `waited_ns`, and true time adds
-    `charged_ns`. `cause` is the operator for which one waited longest.
+    Both are `own_ns`, `unexplained_ns` and something more: self time adds `waited_ns`, and true
+    time adds `charged_ns`. `cause` is the operator for which one waited longest.
     """
     size = pl.max_horizontal("self_ns", "true_ns")
     leaders = (
@@ -21,17 +21,28 @@ def blame_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
         .sort(size, "name", descending=[True, False])
         .head(_LEADERS)
     )
-    own = pl.col("self_ns") - pl.col("waited_ns")
-    return leaders.select(
-        "name", "self_ns", "true_ns", "waited_ns", own_ns=own, charged_ns=pl.col("true_ns") - own
-    ).join(_causes(waits), on="name", how="left", maintain_order="left")
+    waits = waits.with_columns(
+        name=pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
+    )
+    kept = pl.col("self_ns") - pl.col("waited_ns")
+    unexplained = pl.min_horizontal(pl.col("unexplained_ns").fill_null(0), kept)
+    by_waiter = waits.group_by("name").agg(pl.sum("unexplained_ns"))
+    return (
+        leaders.join(by_waiter, on="name", how="left", maintain_order="left")
+        .select(
+            *("name", "self_ns", "true_ns", "waited_ns"),
+            own_ns=kept - unexplained,
+            unexplained_ns=unexplained,
+            charged_ns=pl.col("true_ns") - kept,
+        )
+        .join(_causes(waits), on="name", how="left", maintain_order="left")
+    )
 
 
 def _causes(waits: pl.DataFrame) -> pl.DataFrame:
-    row = pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
     return (
         waits.filter(pl.col("waited_ns") > 0)
-        .select("on", name=row)
+        .select("on", "name")
         .explode("on")
         .unnest("on")
         .group_by("name", "op")

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -57,7 +58,7 @@ def translate(events: Events) -> Recording:
 def _further_columns(events: Events, schema: pl.Schema) -> dict[str, pl.Series]:
     used, index = np.unique(events["more"], return_inverse=True)
     try:
-        rows = [json.loads(events.texts[place]) if place >= 0 else {} for place in used]
+        rows: list[Any] = [json.loads(events.texts[place]) if place >= 0 else {} for place in used]
         return {
             name: pl.Series([row.get(name) for row in rows], dtype=dtype).gather(index)
             for name, dtype in schema.items()

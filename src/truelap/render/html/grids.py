@@ -1,6 +1,7 @@
 """The tables of which a page has room for more than a terminal has."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
@@ -16,6 +17,7 @@ from truelap.render.html.sections import Cell, Grid, GridRow, duration_cell
 Site = tuple[object, ...]
 
 _TOP_CAUSES = 3
+_LONGEST_PATH = 56
 _TITLES = {
     "op": ("Operators", "operator"),
     "kernel": ("Device work", "name"),
@@ -129,9 +131,15 @@ def _view_grid(tables: Tables, by: str, table: pl.DataFrame, order: str | None) 
 def _details(row: Mapping[str, Any]) -> list[str]:
     return [
         *([f"from {short_name(row['op'])}"] if row.get("op") else []),
-        *([f"at {short_path(row['source'])}"] if row.get("source") else []),
+        *([f"at {_end_of(row['source'])}"] if row.get("source") else []),
         *(short_name(row[key], 200) for key in ("shape", "text") if row.get(key)),
     ]
+
+
+def _end_of(source: str) -> str:
+    """A deep path would take three lines of every row. The table of lines has it whole."""
+    path = short_path(source)
+    return path if len(path) <= _LONGEST_PATH else str(PurePath("…", *PurePath(path).parts[-2:]))
 
 
 def _wait_details(wait: Mapping[str, Any], inner: Sequence[str]) -> list[str]:

@@ -102,7 +102,7 @@ def _subject(tables: Tables) -> str:
 def _tiles(tables: Tables) -> Iterator[tuple[str, str]]:
     if tables.wall_ns:
         yield duration(tables.wall_ns), "wall time"
-    if waited := int(tables.waits["waited_ns"].sum()):
+    if waited := int((tables.waits["waited_ns"] + tables.waits["unexplained_ns"]).sum()):
         yield share(waited, tables.total_ns), "of host time spent waiting"
     devices = tables.devices.sort("busy_ns").tail(1).select("busy_ns", "idle_ns")
     for busy, idle in devices.iter_rows():
@@ -129,7 +129,12 @@ def _findings(tables: Tables) -> Iterator[Section]:
 def _blame(tables: Tables) -> Iterator[Section]:
     if tables.view().height and (rows := blame_table(tables.view(), tables.waits)).height:
         longest = rows.select(pl.max_horizontal("self_ns", "true_ns").max()).item()
-        content = {"rows": rows.to_dicts(), "longest": longest, "moved": rows["waited_ns"].sum()}
+        content = {
+            "rows": rows.to_dicts(),
+            "longest": longest,
+            "moved": rows.select(pl.col("waited_ns") + pl.col("charged_ns")).sum().item(),
+            "unexplained": rows["unexplained_ns"].sum(),
+        }
         yield Section("Apparent and true time", "blame", content)
 
 

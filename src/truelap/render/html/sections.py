@@ -79,6 +79,8 @@ class Section:
     @property
     def label(self) -> str:
         """The title's first clause, for the bar of links. A sweep's group stays whole."""
+        if self.title.endswith("fallback calls"):
+            return "Fallbacks"
         return re.split(r"[:,] (?![^ ]+=)| by ", self.title)[0]
 
 

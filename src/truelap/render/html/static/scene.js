@@ -126,6 +126,9 @@ class Scene {
       ...charges.sort((a, b) => b.ns - a.ns).map((it) => ({ ...this.launches.get(it.work), wait: it.wait, ns: it.ns })),
       ...(launches ?? []).filter((it) => !charged.has(it.work)).map((it) => ({ ...it, wait: NONE, ns: 0 })),
     ];
+    // The story is told of the operator that was waited for longest, whatever its kernels' sizes.
+    const isLead = ({ operator }) => operator !== NONE && this.label(operator).short === wait?.op[0];
+    chains.sort((a, b) => isLead(b) - isLead(a));
     const spans = new Set([span, wait?.span ?? NONE, ...chains.flatMap((it) => [it.operator, it.launch, it.work, it.wait])]);
     spans.delete(NONE);
     return { span, wait, chains, spans };
