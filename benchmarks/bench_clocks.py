@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 import timeit
 
 import psutil
@@ -21,11 +22,12 @@ MANY = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000_000
 
 
 def block_ns(block):
+    """In this thread's CPU time, so that other processes add little."""
     names = {"theirs": torch_simple_timing.Timer(), "ours": truelap.Timer(), "lap": truelap.lap}
-    return timeit.timeit(block, number=CALLS, globals=names) / CALLS * 1e9
+    return timeit.timeit(block, timer=time.thread_time, number=CALLS, globals=names) / CALLS * 1e9
 
 
-rounds = [[block_ns(block) for block in BLOCKS.values()] for _ in range(40)]
+rounds = [[block_ns(block) for block in BLOCKS.values()] for _ in range(200)]
 theirs, clock, lap = best = [min(times) for times in zip(*rounds, strict=True)]
 for name, ns in zip(BLOCKS, best, strict=True):
     print(f"{name:<44}{ns:8.0f} ns")

@@ -1,15 +1,15 @@
 """A clock for one block, with the interface of torch_simple_timing's."""
 
+import math
 import os
 import time
 from collections.abc import Hashable, Sized
-from time import perf_counter_ns
+from time import perf_counter
 from typing import Any, Self, Unpack
 
-from truelap.devices import in_use
 from truelap.errors import TruelapError
 from truelap.model.user_code import user_frame
-from truelap.timing import pending
+from truelap.timing import lull, pending
 from truelap.timing.call import Call
 from truelap.timing.compiling import is_in_compiled_call, itself, nothing, when_compiled
 from truelap.timing.options import PLAIN, Keywords, Options
@@ -22,9 +22,11 @@ __all__ = ["Clock"]
 
 Store = list[float] | dict[Any, list[float]]
 
-_IGNORED = "ignored"
-_Start = int | Call | str
-"""A reading of the host's clock, a call that needs more than that, or `_IGNORED`."""
+_append = list[float].append
+
+_QUICK, _IGNORED = "quick", "ignored"
+_Start = Call | str
+"""A call, or `_QUICK` for one that needs only the host's clock, or `_IGNORED`."""
 
 
 class Clock:
@@ -52,7 +54,7 @@ class Clock:
         self._first: _Start | None = None
         self._later: Overlaps[_Start] | None = None
         self._last: float | Call | None = None
-        self._began: int | None = None
+        self._began = self._call_began = -math.inf
         if isinstance(store, dict):
             if not isinstance(name, Hashable):
                 raise TypeError(f"name {name!r} must be hashable, to be a key of the store")
@@ -65,23 +67,18 @@ class Clock:
     def start(self) -> Self:
         """Start, and return the clock: `clock = Clock().start()`."""
         if (
-            self._options.is_plain
-            and not (self.ignore or watchers or listeners or (self.gpu and in_use()))
-            and not self._later
-            and self._first is None
+            self.ignore
+            or watchers
+            or listeners
+            or (self.gpu and perf_counter() > lull.until and lull.finds_device())
+            or not self._options.is_plain
+            or self._later
+            or self._first is not None
         ):
-            self._first = 0  # Claimed before the call below, at which threads can switch.
-            self._first = self._began = perf_counter_ns()
-            return self
-        call = self._new_call()
-        start = call.start() if call else _IGNORED
-        self._began = perf_counter_ns() if call else self._began
-        if not self._later and self._first is None:
-            self._first = start
+            self._start_slowly()
         else:
-            if self._later is None:
-                self._later = Overlaps()
-            self._later.push(start)
+            self._first = _QUICK
+            self._began = perf_counter()
         return self
 
     @when_compiled(nothing)
@@ -91,18 +88,21 @@ class Clock:
         Raises `KeyError` if the name has gone from a dict store, and `TypeError` if the store
         is no longer a list or a dict of lists.
         """
-        now = perf_counter_ns()
-        began = self._first
-        if type(began) is not int or self._later or (self.gpu and in_use()):
-            self._stop_slowly()
-            return
+        now = perf_counter()
+        if (
+            self._first is not _QUICK
+            or self._later
+            or (self.gpu and now > lull.until and lull.finds_device())
+        ):
+            return self._stop_slowly()
+        self._last = seconds = now - self._began
         self._first = None
-        self._last = seconds = (now - began) / 1e9
-        store = self.store
-        if type(store) is dict and type(times := store.get(self.name)) is list:
-            times.append(seconds)
-        else:
-            self._store(seconds)
+        if type(self.store) is dict:
+            try:
+                return _append(self.store[self.name], seconds)
+            except (KeyError, TypeError):
+                pass  # `_store` says what is wrong.
+        return self._store(seconds)
 
     __enter__ = start
     __exit__ = stop
@@ -147,8 +147,8 @@ class Clock:
     @property
     def start_time(self) -> float | None:
         """When the clock last started, as `time.time()` counts."""
-        began = self._began
-        return None if began is None else time.time() - (perf_counter_ns() - began) / 1e9
+        began = max(self._began, self._call_began)
+        return time.time() - (perf_counter() - began) if math.isfinite(began) else None
 
     @property
     def end_time(self) -> float | None:
@@ -178,12 +178,26 @@ class Clock:
         name = _place() if self.name is None else str(self.name)
         return Call(name, self._options, gpu=bool(self.gpu), record=self._record)
 
+    def _start_slowly(self) -> None:
+        start: _Start = _IGNORED
+        if call := self._new_call():
+            start, self._call_began = call.start(), perf_counter()
+        later: Overlaps[_Start] = Overlaps()
+        # No call lies between these tests and their assignments, so no thread can come between.
+        if not self._later and self._first is None:
+            self._first = start
+            return
+        if self._later is None:
+            self._later = later
+        self._later.push(start)
+
     def _stop_slowly(self) -> None:
+        began = self._began
         start = self._later.take(anyones=self._first is None) if self._later else None
         if start is None:
             start, self._first = self._first, None
-        if isinstance(start, int):
-            start = self._call().take_over(start)
+        if start is _QUICK:
+            start = self._call().take_over(began)
         if isinstance(start, Call):
             self._last = start
             start.stop()

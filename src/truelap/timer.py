@@ -72,7 +72,7 @@ class Timer:
                 name, Clock(name, self._times, self.gpu, **self._options)
             )
         if ignore is None:
-            clock.ignore = self.ignore or (name in self._disabled if self._disabled else False)
+            clock.ignore = self.ignore or name in self._disabled
         else:
             clock.ignore = ignore
             if not ignore:

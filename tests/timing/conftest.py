@@ -6,7 +6,7 @@ import truelap
 from truelap import clock, devices
 from truelap.devices import notices
 from truelap.devices.overhead import overhead
-from truelap.timing import laps, stopwatch
+from truelap.timing import laps, lull, stopwatch
 
 
 class Simulated:
@@ -15,6 +15,7 @@ class Simulated:
     def __init__(self):
         self.now = self.free_at = self.syncs = self.held = self.peak = 0
         self.awake = self.capturing = False
+        self.is_imported = True
 
     def host(self, ms):
         self.now += ms * 10**6
@@ -53,10 +54,12 @@ class Simulated:
 @pytest.fixture
 def sim(monkeypatch):
     sim = Simulated()
-    for module in (clock, laps, stopwatch):
-        monkeypatch.setattr(module, "perf_counter_ns", lambda: sim.now)
-    for module in (clock, laps, devices):
-        monkeypatch.setattr(module, "in_use", lambda: (sim,) if sim.awake else ())
+    monkeypatch.setattr(stopwatch, "perf_counter_ns", lambda: sim.now)
+    for module in (clock, laps, lull):
+        monkeypatch.setattr(module, "perf_counter", lambda: sim.now / 1e9)
+    monkeypatch.setattr(devices, "in_use", lambda: (sim,) if sim.awake else ())
+    monkeypatch.setattr(devices, "can_wake", lambda: sim.is_imported)
+    monkeypatch.setattr(lull, "until", -1.0)
     monkeypatch.setattr(overhead, "ns", 0)
     monkeypatch.setattr(notices, "_said", set())
     truelap.laps(reset=True)

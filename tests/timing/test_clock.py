@@ -16,7 +16,7 @@ def test_stores_and_repr(sim):
     for ms in (100, 303):
         with clock:
             sim.host(ms)
-    assert clock.store == [0.1, 0.303]
+    assert clock.store == pytest.approx([0.1, 0.303])
     assert repr(clock) == (
         "Clock(store=<list[2]>, name=None, gpu=False, ignore=False | duration=0.303)"
     )

@@ -2,6 +2,7 @@ import asyncio
 import os
 import sys
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +13,7 @@ from support.programs import execute, profiled
 from support.traces import assert_balanced, by_name
 from truelap import lap
 from truelap.timing.tally import Tally
+from truelap.timing.tree import current
 
 
 def tree():
@@ -116,10 +118,114 @@ def test_nvtx_ranges(sim, monkeypatch):
 def test_a_tally_stays_small_and_its_total_exact():
     tally, times = Tally(), range(1, 10**9, 5003)
     for first in range(0, len(times), 2000):
-        tally.add_times(list(times[first : first + 2000]))
+        tally.add_seconds([ns / 1e9 for ns in times[first : first + 2000]])
     assert (tally.calls, tally.time_ns) == (len(times), sum(times))
     assert len(tally.row()["times"]) < 3000
     assert tally.ranked(tally.calls // 2)[0] == pytest.approx(5e8, rel=0.01)
+
+
+def test_a_flood_of_short_calls_keeps_its_count_total_and_quantiles():
+    tally, batch = Tally(), [ns / 1e9 for ns in range(1000, 4000)]
+    for _ in range(20):
+        tally.add_seconds(batch)
+    assert (tally.calls, tally.time_ns) == (60_000, 20 * sum(range(1000, 4000)))
+    assert sum(tally.row()["counts"]) == tally.calls
+    assert tally.ranked(30_000, 57_000) == pytest.approx([2500, 3850], rel=0.02)
+
+
+@pytest.mark.parametrize("pause_ms", [0, 1])
+def test_a_long_relay_of_overlapping_laps_leaves_little_behind(sim, monkeypatch, pause_ms):
+    monkeypatch.setattr("truelap.timing.tree._BATCH", 10)
+    monkeypatch.setattr("truelap.timing.tree._nodes", deque())
+    monkeypatch.setattr("truelap.timing.tree._root.children", {})
+    sim.is_imported = False
+    running = lap("relay").__enter__()
+    for _ in range(5000):
+        sim.now += 20_000 + pause_ms * 10**6
+        earlier, running = running, lap("relay").__enter__()
+        earlier.__exit__(None, None, None)
+    frame, depth = current.get(), 0
+    while frame := frame[1]:
+        depth += 1
+    assert depth < 100
+    assert len(current.get()[0].recent) < 100
+    running.__exit__(None, None, None)
+    assert truelap.laps().to_dict()["laps"][0]["calls"] == 5001
+
+
+def test_a_framework_imported_in_or_between_tight_laps_is_found(sim):
+    def import_and_queue():
+        sim.host(1)
+        sim.is_imported = True
+        sim.queue(20)
+
+    sim.is_imported = False
+    for _ in range(3):
+        with lap("empty"):
+            pass
+    with lap("inside"):
+        import_and_queue()
+    sim.is_imported = sim.awake = False
+    with lap("empty"):
+        pass
+    import_and_queue()
+    with lap("after"):
+        pass
+    assert tree() == {"empty": (4, 0), "inside": (1, 21), "after": (1, 0)}
+    assert truelap.laps().to_dict()["tree"][-1]["waited_ns"] == 20_000_000
+
+
+def test_a_host_only_lap_never_waits(sim):
+    sim.queue(30)
+    with lap("host", gpu=False):
+        sim.host(1)
+    assert (tree(), sim.syncs) == ({"host": (1, 1)}, 0)
+
+
+def test_generators_that_hold_one_name_open_keep_their_own_times(sim):
+    def read():
+        with lap("read"):
+            yield
+
+    first, second = read(), read()
+    next(first)
+    sim.host(5)
+    next(second)
+    sim.host(1)
+    list(first)
+    sim.host(2)
+    list(second)
+    assert tree() == {"read": (1, 6), "read/read": (1, 3)}
+
+
+def test_a_task_that_outlives_its_lap_leaves_it(sim):
+    async def later():
+        with lap("later"):
+            sim.host(1)
+
+    async def main():
+        with lap("spawn"):
+            task = asyncio.create_task(later())
+        with lap("spawn"):
+            await task
+
+    asyncio.run(main())
+    assert tree() == {"spawn": (2, 1), "later": (1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("misuse", "advice"),
+    [
+        (lambda: lap().__enter__(), "needs a name"),
+        (lambda: lap(["a"]), "must be text"),
+        (lambda: lap("a").__exit__(None, None, None), "not running"),
+        (lambda: lap("a", mode="async"), "'events'"),
+    ],
+)
+def test_misuse_says_what_to_do(sim, misuse, advice):
+    for _ in range(2):
+        with pytest.raises(truelap.TruelapError, match=advice):
+            misuse()
 
 
 def test_the_environment_switches_laps_off():

@@ -19,7 +19,7 @@ _modules_seen = 0
 
 
 def in_use() -> tuple[Device, ...]:
-    """The devices that the program has used so far. Every lap asks this twice."""
+    """The devices that the program has used so far."""
     # A framework, or a back end for one, can arrive only with a new module.
     if len(modules) != _modules_seen:
         _look_for_frameworks()
@@ -30,6 +30,11 @@ def in_use() -> tuple[Device, ...]:
         if is_awake():
             found += tuple(devices())
     return found
+
+
+def can_wake() -> bool:
+    """Whether the last `in_use` saw a framework that has an asynchronous device."""
+    return bool(_watched) or not _modules_seen
 
 
 def reachable(devices: Iterable[Device]) -> tuple[Device, ...]:

@@ -6,12 +6,11 @@ from threading import get_native_id
 from time import time_ns
 
 from truelap.devices import nvtx
-from truelap.timing import pending
+from truelap.timing import pending, tree
 from truelap.timing.options import Options
 from truelap.timing.steps import listeners, safe_point
 from truelap.timing.stopwatch import Stopwatch
 from truelap.timing.tally import Reading
-from truelap.timing.tree import Frame
 from truelap.timing.watchers import Stretch, running, watchers
 
 
@@ -32,7 +31,8 @@ class Call:
         self.reading: Reading | None = None
         self._name, self._options, self._record = name, options, record
         self._stopwatch = Stopwatch(options, gpu=gpu)
-        self._frame: Frame | None = None
+        self._frame: tree.Frame | None = None
+        self._node: tree.Node | None = None
         self._stretch: Stretch | None = None
         self._end_range: Callable[[], object] | None = None
         self._watched_in: int | None = None
@@ -45,15 +45,15 @@ class Call:
         if watchers:
             self._watched_in = os.getpid()
         if watchers or self._record is None:
-            self._frame = Frame()
-            self._frame.open(self._name)
+            self._frame = tree.enter(self._name)
+            self._node = self._frame[0]
         self._run()
         return self
 
-    def take_over(self, began: int, frame: Frame | None = None) -> "Call":
-        """Stand for a call that began on a quick path, before any device was in use."""
-        self._frame = frame
-        self._stopwatch.resume(began)
+    def take_over(self, began: float, frame: tree.Frame | None = None) -> "Call":
+        """Stand for a call that began on a quick path, at this reading of `perf_counter`."""
+        self._frame, self._node = frame, frame[0] if frame else None
+        self._stopwatch.resume(round(began * 1e9))
         return self
 
     def resume(self) -> None:
@@ -80,7 +80,7 @@ class Call:
             self.pause()
         finally:
             if self._frame:
-                self._frame.close()
+                tree.leave(self._frame)
         if self._stopwatch.has_timestamps:
             pending.add(self)
         else:
@@ -93,12 +93,12 @@ class Call:
     def resolve(self) -> None:
         """Record the figures."""
         self.reading = reading = self._stopwatch.reading()
-        if self._frame:
-            self._frame.node.add(reading)
+        if self._node:
+            self._node.add(reading)
             # A call that spans a fork is the parent's.
             if watchers and self._watched_in == os.getpid():
                 for watcher in tuple(watchers):
-                    watcher.measured(self._frame.node.path, reading)
+                    watcher.measured(self._node.path, reading)
         if self._record:
             self._record(reading)
 

@@ -1,26 +1,26 @@
 """`truelap.lap`: the everyday clock."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from time import perf_counter_ns
-from typing import Any, Unpack, overload
+from time import perf_counter
+from typing import Any, Literal, Unpack, overload
 
-from truelap.devices import in_use
 from truelap.errors import TruelapError
+from truelap.timing import lull, tree
 from truelap.timing.call import Call
 from truelap.timing.compiling import is_in_compiled_call, itself, nothing, when_compiled
 from truelap.timing.decorate import F, name_of, timed
 from truelap.timing.options import PLAIN, Keywords, Options
 from truelap.timing.overlaps import Overlaps
 from truelap.timing.steps import listeners
-from truelap.timing.tree import BATCH, Frame, current
 from truelap.timing.watchers import watchers
 
 DISABLED = os.environ.get("TRUELAP_DISABLE", "").lower() not in ("", "0", "false", "no")
 
 # Bound once: Python makes a new method object for each call on an imported name.
-_innermost, _make_innermost = current.get, current.set
+_innermost, _make_innermost = tree.current.get, tree.current.set
 
 
 class LapKeywords(Keywords, total=False):
@@ -33,91 +33,103 @@ def _no_lap(*args: object, **kwargs: object) -> object:
     return nullcontext()
 
 
-class Lap(Frame):
-    """What `lap` returns. Its first use, with no device or profile, allocates nothing more."""
+class Lap:
+    """What `lap` returns. With no device, profile or other use at once, it takes a quick path.
 
-    __slots__ = ("_began", "_gpu", "_later", "_name", "_options")
+    Each line of that path costs about 2% of an empty lap: see benchmarks/bench_clocks.py.
+    """
 
-    _name: str
-    _gpu: bool
-    _options: Options
-    _began: int | None
-    _later: Overlaps[Call] | None
+    __slots__ = ("_began", "_frame", "_gpu", "_name", "_options", "_uses")
+
+    def __init__(self, name: str, options: Options = PLAIN, *, gpu: bool = True) -> None:
+        self._name, self._options, self._gpu = name, options, gpu
+        self._frame: tree.Frame = [None, None]
+        self._uses: Overlaps[Call] | Literal[True] | None = None if options.is_plain else Overlaps()
+        """None while idle, True while on the quick path alone, and else its other calls."""
 
     @when_compiled(itself)
     def __enter__(self) -> "Lap":
-        if (
-            self._options.is_plain
-            and not (watchers or listeners or in_use())
-            and self._began is None
-            and self._later is None
-        ):
-            # This is `Frame.open`, written out: a call would add a tenth to an empty lap.
-            self._began = 0
-            outer = _innermost()
-            if not outer.is_open:
-                outer = outer.outer
-                if not outer.is_open:
-                    outer = outer.nearest_open()
-            try:
-                self.node = outer.node.children[self._name]
-            except KeyError:
-                self.node = outer.node.child(self._name)
-            self.outer = outer
-            self.is_open = True
-            _make_innermost(self)
-            self._began = perf_counter_ns()
-        else:
-            if self._later is None:
-                self._later = Overlaps()
-            self._later.push(self._new_call().start())
+        if watchers or listeners or self._uses is not None:
+            self._start_call()
+            return self
+        self._uses = True
+        # This is `tree.enter`, written out.
+        outer = _innermost()
+        while (parent := outer[0]) is None:
+            outer = outer[1]
+        try:
+            self._frame = [parent.children[self._name], outer]
+        except KeyError:
+            self._frame = [parent.child(self._checked_name()), outer]
+        _make_innermost(self._frame)
+        self._began = began = perf_counter()
+        if began > lull.until:
+            self._start_again()
         return self
 
     @when_compiled(nothing)
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        now = perf_counter_ns()
-        began = self._began
-        if self._later is not None or began is None or in_use():
-            self._stop_slowly()
+        now = perf_counter()
+        if now > lull.until or self._uses is not True:
+            self._stop_slowly(now)
             return
-        self.is_open = False
-        if not self.outer.is_open:
-            self.close()
-        recent = self.node.recent
-        recent.append(now - began)
-        if len(recent) > BATCH:
-            self.node.count_recent()
+        frame, seconds = self._frame, now - self._began
+        self._uses = None
+        frame[0].recent.append(seconds)
+        frame[0] = None
 
     def __call__(self, function: F) -> F:
         """Make a lap of each call of a function, coroutine or generator."""
-        named = self._named(self._name or name_of(function, "__qualname__"))
-        return timed(function, lambda: named._named(named._name), named._new_call)
+        name = self._name or name_of(function, "__qualname__")
+        named = Lap(name, self._options, gpu=self._gpu)
+        return timed(function, named._idle, named._new_call)
 
     @when_compiled(_no_lap)
-    def _named(self, name: str) -> "Lap":
-        copy = Lap()
-        copy._name, copy._gpu, copy._options = name, self._gpu, self._options
-        copy._began = copy._later = None
-        return copy
+    def _idle(self) -> "Lap":
+        return self if self._uses is None else Lap(self._name, self._options, gpu=self._gpu)
 
     def _new_call(self) -> Call:
-        return Call(self._name, self._options, gpu=self._gpu)
+        return Call(self._checked_name(), self._options, gpu=self._gpu)
 
-    def _stop_slowly(self) -> None:
-        is_running = self._began is not None and self.is_open
-        if self._later and (call := self._later.take(anyones=not is_running)):
+    def _checked_name(self) -> str:
+        if not self._name:
+            raise TruelapError('a lap around a block needs a name: `with truelap.lap("forward"):`')
+        return self._name
+
+    def _start_again(self) -> None:
+        """Do what is due between lulls, and leave the time that it takes out of the lap."""
+        tree.tidy()
+        if self._gpu and lull.finds_device():
+            tree.leave(self._frame)
+            self._start_call()
+        else:
+            self._began = perf_counter()
+
+    def _start_call(self) -> None:
+        calls: Overlaps[Call] = Overlaps()
+        # No call lies between this test and the assignment, so no thread can come between them.
+        if self._uses is None or self._uses is True:
+            self._uses = calls
+        self._uses.push(self._new_call().start())
+
+    def _stop_slowly(self, now: float) -> None:
+        frame, uses = self._frame, self._uses
+        node = frame[0]
+        if isinstance(uses, Overlaps) and (call := uses.take(anyones=node is None)):
             call.stop()
-        elif is_running and self._began is not None:
-            self._new_call().take_over(self._began, self).stop()
-        elif not is_in_compiled_call():
-            raise TruelapError(f"lap {self._name!r} is not running; use it as `with lap(name):`")
-
-
-class _Unnamed(Lap):
-    """`lap()`, which can only take its name from a function."""
-
-    def __enter__(self) -> "Lap":
-        raise TruelapError('a lap around a block needs a name: `with truelap.lap("forward"):`')
+        elif node is None:
+            if not is_in_compiled_call():
+                raise TruelapError(
+                    f"lap {self._name!r} is not running; use it as `with lap(name):`"
+                )
+        elif self._gpu and lull.finds_device():
+            self._new_call().take_over(self._began, frame).stop()
+        else:
+            node.recent.append(now - self._began)
+            tree.leave(frame)
+            tree.tidy()
+            if self._uses is True:
+                self._uses = None
 
 
 class _Off(Lap):
@@ -133,7 +145,11 @@ class _Off(Lap):
         return function
 
 
-_OFF = _Off()
+_OFF = _Off("")
+
+_latest: dict[object, Lap] = {}
+"""By name, for use again once idle. Without a GIL two threads could claim one, so none is kept."""
+_MOST_KEPT = tree.MOST_NODES if getattr(sys, "_is_gil_enabled", lambda: True)() else 0
 
 
 @overload
@@ -156,25 +172,22 @@ def lap(name: str | Callable[..., Any] = "", **options: Any) -> Any:
     - `memory=True` records peak device memory, and `nvtx=True` emits an NVTX range.
     - `barrier=True` first waits for every `torch.distributed` rank.
     """
-    if options or DISABLED or type(name) is not str or not name:
-        return _unusual_lap(name, **options)
-    made = Lap()
-    made._name = name
-    made._gpu = True
-    made._options = PLAIN
-    made._began = made._later = None
-    return made
+    if not options:
+        try:
+            if (known := _latest[name])._uses is None:
+                return known
+        except (KeyError, TypeError):
+            pass
+    return _new_lap(name, **options)
 
 
-def _unusual_lap(name: object, *, gpu: bool = True, **options: Any) -> Any:
+def _new_lap(name: object, *, gpu: bool = True, **options: Any) -> Any:
     checked = Options(**options) if options else PLAIN
     if callable(name):
-        return _unusual_lap("", gpu=gpu, **options)(name)
+        return _new_lap("", gpu=gpu, **options)(name)
     if not isinstance(name, str):
         raise TruelapError(f"a lap's name must be text, not {name!r}; try lap(str(name))")
-    if DISABLED:
-        return _OFF
-    made = Lap() if name else _Unnamed()
-    made._name, made._gpu, made._options = str.__str__(name), gpu, checked
-    made._began = made._later = None
+    made = _OFF if DISABLED else Lap(str.__str__(name), checked, gpu=gpu)
+    if gpu and not options and (name in _latest or len(_latest) < _MOST_KEPT):
+        _latest[name] = made
     return made

@@ -9,6 +9,9 @@ Path = tuple[str, ...]
 
 _DISTINCT = 1024
 _BITS = 7
+_SHORT_NS = 20_000
+_STRIDE = 61
+"""A prime, so that it falls in step with few programs' periods."""
 
 
 class Reading(NamedTuple):
@@ -38,13 +41,20 @@ class Tally:
         self._times[reading.time_ns] += 1
         self._keep_small()
 
-    def add_times(self, times: list[int]) -> None:
+    def add_seconds(self, times: list[float]) -> None:
         """Count calls that involved no device."""
-        if times:
-            total = sum(times)
-            self._add_totals(len(times), times[0], total, total, 0, None, None)
-            self._times.update(times)
-            self._keep_small()
+        if not times:
+            return
+        calls, total = len(times), round(sum(times) * 1e9)
+        # Ranking each of very many, very short calls would add a tenth to their cost.
+        is_flood = self.calls > _DISTINCT and calls > _DISTINCT and total < calls * _SHORT_NS
+        stride = _STRIDE if is_flood else 1
+        self._add_totals(calls, round(times[0] * 1e9), total, total, 0, None, None)
+        sampled = calls - calls % stride
+        for seconds in times[:sampled:stride]:
+            self._times[round(seconds * 1e9)] += stride
+        self._times.update(round(seconds * 1e9) for seconds in times[sampled:])
+        self._keep_small()
 
     def add_row(self, row: Mapping[str, Any]) -> None:
         """Count all the calls of another tally, given as its `row`."""

@@ -1,6 +1,7 @@
 """The process's tree of laps, and where in it each thread and task now is."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from contextvars import ContextVar
 from threading import RLock
@@ -8,28 +9,27 @@ from typing import Any
 
 from truelap.timing.tally import Path, Reading, Tally
 
-BATCH = 2048
+_BATCH = 2048
 MOST_NODES = 5000
 OTHER_LAPS = "[other laps]"
 
-_nodes = 0
+_nodes: deque["Node"] = deque()
 _lock = RLock()
 
 
 class Node:
-    """One path. The quickest laps only append to `recent`, which is counted in batches."""
+    """One path. Quick laps only append their seconds to `recent`, which is counted in batches."""
 
     __slots__ = ("children", "parent", "path", "recent", "tally")
 
     def __init__(self, parent: "Node | None", path: Path) -> None:
         self.parent, self.path = parent, path
         self.children: dict[str, Node] = {}
-        self.recent: list[int] = []
+        self.recent: list[float] = []
         self.tally = Tally()
 
     def child(self, name: str) -> "Node":
         """The node for a lap inside this one. Recursion, however deep, takes one level."""
-        global _nodes
         if found := self.children.get(name):
             return found
         host = self
@@ -37,10 +37,10 @@ class Node:
             host = host.parent
         with _lock:
             if name not in host.children:
-                if _nodes >= MOST_NODES and name != OTHER_LAPS:
+                if len(_nodes) >= MOST_NODES and name != OTHER_LAPS:
                     return host.child(OTHER_LAPS)
-                _nodes += 1
                 host.children[name] = Node(host, (*host.path, name))
+                _nodes.append(host.children[name])
             return host.children[name]
 
     def add(self, reading: Reading) -> None:
@@ -54,7 +54,7 @@ class Node:
         with _lock:
             times = self.recent[:]
             del self.recent[: len(times)]
-            self.tally.add_times(times)
+            self.tally.add_seconds(times)
 
     def walk(self) -> Iterator["Node"]:
         """The node and all below it."""
@@ -63,47 +63,52 @@ class Node:
             yield from child.walk()
 
 
-class Frame:
-    """One call's place in the tree.
+Frame = list[Any]
+"""One call's place in the tree: `[node, outer frame]`. An object would add a tenth to a lap.
 
-    A frame that ends is only marked, and skipped from then on. So laps may end in any order,
-    and in another task than the one that began them.
-    """
+A frame that ends only loses its node, and is skipped from then on. So laps may end in any order,
+and in another task than the one that began them.
+"""
 
-    __slots__ = ("is_open", "node", "outer")
-
-    is_open: bool
-    node: Node
-    outer: "Frame"
-
-    def open(self, name: str) -> None:
-        """Become the innermost frame of this thread or task."""
-        self.outer = current.get().nearest_open()
-        self.node, self.is_open = self.outer.node.child(name), True
-        current.set(self)
-
-    def close(self) -> None:
-        """End. Letting go of ended frames keeps a relay of overlapping laps from growing."""
-        self.is_open, self.outer = False, self.outer.nearest_open()
-
-    def nearest_open(self) -> "Frame":
-        """The frame itself, or the innermost around it that has not ended."""
-        frame = self
-        while not frame.is_open:
-            frame = frame.outer
-        return frame
+_root = Node(None, ())
+current: ContextVar[Frame] = ContextVar("truelap.lap", default=[_root, None])  # noqa: B039
 
 
-_top = Frame()
-_top.node, _top.is_open = Node(None, ()), True
-current = ContextVar("truelap.lap", default=_top)
+def enter(name: str) -> Frame:
+    """A new innermost frame for this thread or task."""
+    node, outer = _nearest_open(current.get())
+    frame = [node.child(name), outer]
+    current.set(frame)
+    return frame
+
+
+def leave(frame: Frame) -> None:
+    """End a frame. Letting go of ended ones keeps a relay of overlapping laps from growing."""
+    frame[:] = None, _nearest_open(frame[1])[1]
+
+
+def _nearest_open(frame: Frame) -> tuple[Node, Frame]:
+    while (node := frame[0]) is None:
+        frame = frame[1]
+    return node, frame
+
+
+def tidy() -> None:
+    """Free what quick laps leave behind, one node at each call: times, and ended frames."""
+    _nodes.rotate()
+    if len((node := _nodes[0]).recent) > _BATCH:
+        node.count_recent()
+        frame = current.get()
+        while frame[1]:
+            _, frame[1] = _nearest_open(frame[1])
+            frame = frame[1]
 
 
 def rows(*, reset: bool = False) -> list[dict[str, Any]]:
     """The tally of each path that has one. A reset keeps the nodes, which running laps hold."""
     found = []
     with _lock:
-        for node in _top.node.walk():
+        for node in _root.walk():
             node.count_recent()
             if node.tally.calls:
                 found.append({"path": node.path, **node.tally.row()})
