@@ -130,6 +130,51 @@ def test_a_size_that_only_a_later_weight_fixes_is_found_by_trying(find):
     assert "MatMul" in find.notes["guess"]
 
 
+def test_an_image_and_a_text_get_sizes_of_their_own(find):
+    made = model(
+        """(float[N, 1, H, W] image, int64[N, T] ids) => (float[N, 2] y, float[1, T] z) {
+            flat = Flatten(image)
+            y = MatMul(flat, w)
+            size = Shape<start = 1>(ids)
+            count = Squeeze(size)
+            places = Range(zero, count, one)
+            z = Gather<axis = 1>(table, places)
+        }""",
+        w=(96 * 96, 2),
+        table=(1, 77),
+        zero=0,
+        one=1,
+    )
+    assert shapes(find(made)) == {"image": (10, 1, 96, 96), "ids": (10, 64)}
+
+
+def test_a_first_dimension_that_the_graph_fixes_is_no_batch(find):
+    made = model("(float[?, 16] a, float[?, 4] b) => (float[?, 4] y) { y = MatMul(a, b) }")
+    assert shapes(find(made, batches=(3,))) == {"a": (3, 16), "b": (16, 4)}
+
+
+def test_an_input_that_is_a_shape_gets_a_real_one(find):
+    text = '(float[N, 3, H, W] x, int64[4] sizes) => (float[] y) { y = Resize(x, "", "", sizes) }'
+    assert find(model(text), dims={"H": 8, "W": 9})["sizes"].tolist() == [10, 3, 8, 9]
+
+
+def test_strings_that_are_read_as_numbers(find):
+    values = find(model("(string[N] x) => (float[N] y) { y = Cast<to = 1>(x) }"))
+    assert all(text.isdigit() for text in values["x"])
+
+
+def test_a_loop_that_never_ends_is_an_error(find, monkeypatch):
+    monkeypatch.setattr("truelap.onnx.search._LONGEST_LOOP_S", 0.1)
+    made = model(
+        """(float[1] x, bool go) => (float[1] y) {
+            y = Loop("", go, x) <body = body (int64 i, bool on, float[1] v)
+                => (bool more, float[1] out) { out = Relu(v) more = Identity(on) }>
+        }"""
+    )
+    with pytest.raises(TruelapError, match=r"may never end.*go=bool\[\] \(true\).*--input"):
+        find(made)
+
+
 def test_a_model_that_takes_only_one_item_gets_one(find):
     made = model("(float[N, 6] x) => (float[2, 3] y) { y = Reshape(x, to) }", to=[2, 3])
     assert find(made)["x"].shape == (1, 6)

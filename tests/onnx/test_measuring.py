@@ -101,6 +101,20 @@ def test_a_stalled_run_is_replaced(monkeypatch):
     assert "1 stalled run" in notes_of(profile.to_dict())["stalled"]
 
 
+@pytest.mark.parametrize("slowdown", [1, 3])
+def test_inflation_is_measured_and_noted_where_it_skews_the_ranking(monkeypatch, slowdown):
+    real = Runner.run
+
+    def run(self):
+        real(self)
+        return 1000 * (slowdown if self._session.get_session_options().enable_profiling else 1)
+
+    monkeypatch.setattr(Runner, "run", run)
+    data = here(mlp()).to_dict()
+    assert (data["onnx"]["median_ns"], data["onnx"]["inflation"]) == (1000, slowdown)
+    assert ("overhead" in notes_of(data)) == (slowdown > 1)
+
+
 def test_profiling_stops_within_the_budget_of_events(monkeypatch):
     monkeypatch.setattr(timing, "EVENT_BUDGET", 2000)
     profile = here(loop(), inputs={"n": 50}, runs=40)

@@ -24,6 +24,7 @@ from truelap.onnx.search import Choice, Inputs, failure, search, summary
 Announce = Callable[[str], None]
 """Told what is about to be done, so that a crash can be placed."""
 
+_MOSTLY_OVERHEAD = 2
 _VECTOR_INSTRUCTIONS = (
     *("SSE42", "AVX", "AVX2", "FMA3", "AVX512F", "AVX512VNNI", "AVX512BF16", "AVX512FP16"),
     *("NEON", "ASIMDHP", "ASIMDDP", "SVE", "VSX", "VXE", "RVV", "LSX"),
@@ -104,7 +105,7 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
         "inflation": profiled_ns / max(rows[0]["median_ns"], 1),
         "batches": rows,
     }
-    notes += _profile_notes(profiled, rows[0]["runs"])
+    notes += [*_profile_notes(profiled, rows[0]["runs"]), *_overhead_note(figures["inflation"])]
     return Measured(figures, notes, graph.main_nodes, runtime.unavailable)
 
 
@@ -140,6 +141,16 @@ def _profile_notes(profiled: timing.Profiled, runs: int) -> Iterator[Note]:
             "capped",
             f"Profiled {counted(done, 'run')} and not {runs:,}, to stay well under ONNX "
             "Runtime's cap on events. Latency is of them all.",
+        )
+
+
+def _overhead_note(inflation: float) -> Iterator[Note]:
+    if inflation >= _MOSTLY_OVERHEAD:
+        yield Note(
+            "overhead",
+            f"Profiled runs took {inflation:.1f} times as long. The profiler adds some "
+            "microseconds to every node, which overstates the share of small ones; a larger "
+            "--batch gives a truer ranking.",
         )
 
 

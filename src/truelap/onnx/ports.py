@@ -82,12 +82,17 @@ def _port(value: Any, graph: Graph) -> Port:
         dims = tuple(_dim(dim, name, axis) for axis, dim in enumerate(tensor.shape.dim))
     rank = likely_rank(name, graph) if dims is None else len(dims)
     shape = tuple(_unnamed(name, axis) for axis in range(rank)) if dims is None else dims
+    fixed = fixed_sizes(name, rank, graph)
+    if 0 in fixed and shape[0] == BATCH and (dims is None or not tensor.shape.dim[0].dim_param):
+        # A first dimension that the graph fixes is not the batch of the other inputs.
+        shape = (f"{name}.0", *shape[1:])
+        dims = dims and shape
     return Port(
         name=name,
         element_type=tensor.elem_type,
         dims=dims,
         shape=shape,
-        fixed=fixed_sizes(name, rank, graph),
+        fixed=fixed,
         past_axis=_past_axis(name, shape, graph),
         uses=uses_of(name, graph, is_text=tensor.elem_type == onnx.TensorProto.STRING),
         is_sequence="sequence_type" in wrappers,

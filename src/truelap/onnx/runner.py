@@ -1,5 +1,6 @@
 """Running one session on one set of inputs."""
 
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -45,12 +46,12 @@ class Runner:
         """Whether IO binding is in use."""
         return self._binding is not None
 
-    def run(self) -> int:
+    def run(self, options: Any = None) -> int:
         """Run once, until the device has finished, and give the time."""
         session, binding = self._session, self._binding
         if binding is None:
             start = time.perf_counter_ns()
-            results = session.run(None, self._values)
+            results = session.run(None, self._values, options)
             ns = time.perf_counter_ns() - start
             self._results = results
             return ns
@@ -59,9 +60,22 @@ class Runner:
         for name in self._outputs:
             binding.bind_output(name, *self._output_device)
         start = time.perf_counter_ns()
-        session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding, options)
         binding.synchronize_outputs()
         return time.perf_counter_ns() - start
+
+    def run_within(self, seconds: float) -> int:
+        """The same, or `TimeoutError`."""
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = self._session.get_session_options().log_severity_level
+        alarm = threading.Timer(seconds, setattr, (options, "terminate", True))
+        alarm.start()
+        try:
+            return self.run(options)
+        except Exception as error:
+            raise (TimeoutError() if options.terminate else error) from None
+        finally:
+            alarm.cancel()
 
     def flaws(self) -> dict[str, str]:
         """The outputs of the last run that hold NaN or nothing."""

@@ -1,5 +1,6 @@
 """Finding inputs on which a model runs."""
 
+import math
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,8 @@ from truelap.onnx.values import Feed, Maker, Style
 _PATIENCE_S = 20
 _GUESSES_IN_EVERY_STYLE = 8
 _MOST_FLAWED = 3
+_MOST_GUESSED_ELEMENTS = 1 << 25
+_LONGEST_LOOP_S = 60
 _LISTED = 6
 _FAILED_NODE = re.compile(
     r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
@@ -48,6 +51,8 @@ class Inputs:
             raise TruelapError(f"has no input {unknown[0]!r}; its inputs are {names}")
         self._given = {name: fitted(value, by_name[name]) for name, value in job.inputs.items()}
         self.sizes = Sizes(self._ports, job.dims, self._given)
+        is_steered = job.inputs or job.dims or job.batches
+        self.may_never_end = not is_steered and any(it.op_type == "Loop" for it in graph.nodes)
 
     def dims(self, choice: Choice) -> dict[str, int]:
         """Every symbol's size."""
@@ -65,6 +70,15 @@ class Inputs:
             else maker.feed(port)
             for port in ports
         ]
+
+    def is_modest(self, choice: Choice) -> bool:
+        """Whether a guess is small enough to try without running out of memory."""
+        usual = Choice(choice.batch, Guess(), Style.USUAL)
+        return self._elements(choice) <= max(_MOST_GUESSED_ELEMENTS, self._elements(usual))
+
+    def _elements(self, choice: Choice) -> int:
+        dims: dict[Any, int] = self.dims(choice)
+        return sum(math.prod(int(dims.get(it, it)) for it in port.shape) for port in self._ports)
 
     def choices(self) -> Iterator[Choice]:
         """The plausible choices, most plausible first."""
@@ -100,6 +114,8 @@ def search(session: Any, inputs: Inputs, announce: Callable[[str], None]) -> Fou
     for tried, choice in enumerate(inputs.choices()):
         if tried > _MOST_FLAWED and (ran or time.monotonic() > deadline):
             break
+        if not inputs.is_modest(choice):
+            continue
         try:
             feeds = inputs.feeds(choice)
         except TruelapError:
@@ -109,7 +125,10 @@ def search(session: Any, inputs: Inputs, announce: Callable[[str], None]) -> Fou
         announce(f"running it on {summary(feeds)}")
         try:
             runner = Runner(session, feeds)
-            ns = runner.run()
+            ns = runner.run_within(_LONGEST_LOOP_S) if inputs.may_never_end else runner.run()
+        except TimeoutError:
+            cause = f"a run had not ended after {_LONGEST_LOOP_S} s, and its Loop may never end"
+            raise TruelapError(_complaint([(cause, summary(feeds))], inputs)) from None
         except Exception as error:
             failures.append((failure(error), summary(feeds)))
             continue
@@ -165,7 +184,7 @@ def _complaint(failures: Sequence[tuple[str, str]], inputs: Inputs) -> str:
     cause, tried = failures[0]
     others = f", and {counted(len(failures) - 1, 'other choice')}" if len(failures) > 1 else ""
     flags = ["give real values with --input NAME=FILE.npy"]
-    if inputs.sizes.free:
-        names = ", ".join(inputs.sizes.free[:_LISTED])
+    if inputs.sizes.settable:
+        names = ", ".join(inputs.sizes.settable[:_LISTED])
         flags.append(f"set sizes with --batch N or --dim NAME=N ({names})")
     return f"{cause}. Tried {tried}{others}. To change them, {', or '.join(flags)}"

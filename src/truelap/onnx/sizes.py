@@ -19,7 +19,7 @@ _ARITHMETIC = {
     ast.Div: operator.floordiv,
     ast.FloorDiv: operator.floordiv,
 }
-_LIKELY = (32, 256, 128, 16, 28, 8, 96, 112, 299, 384, 512, 640, 1024, 3000, 4, 3, 2, 1)
+_LIKELY = (32, 256, 128, 16, 28, 8, 10, 96, 112, 299, 384, 512, 640, 1024, 3000, 4, 3, 2, 1)
 _LARGEST_TRIED = 1024
 
 
@@ -37,6 +37,7 @@ class Role(Enum):
     ALL_TOKENS = auto()
 
 
+_GUESSED = (Role.LENGTH, Role.SIDE, Role.DEPTH, Role.SAMPLES)
 _USUAL = {
     Role.LENGTH: 64,
     Role.SIDE: 224,
@@ -54,6 +55,8 @@ class Guess:
 
     size: int | None = None
     """For every length and side that nothing fixes."""
+    only: frozenset[str] | None = None
+    """The symbols that get `size`, where it is not all of them."""
     past: int | None = None
 
 
@@ -73,10 +76,18 @@ class Sizes:
             symbol: port.fixed[axis]
             for port in ports
             for axis, symbol in _symbols(port)
-            if axis in port.fixed and (axis or len(port.shape) == 1 or symbol != BATCH)
+            if axis in port.fixed
         } | self._chosen
         self.free = [symbol for symbol in self._roles if symbol not in self._fixed]
+        guessed = {symbol for symbol in self.free if self._roles[symbol] in _GUESSED}
+        groups = (frozenset(guessed.intersection(port.shape)) for port in ports)
+        self._groups = list(dict.fromkeys(filter(None, groups)))
         self._batches = [it for it, role in self._roles.items() if role == Role.BATCH]
+
+    @property
+    def settable(self) -> list[str]:
+        """The symbols that no weight fixes."""
+        return [it for it in self._roles if it in self.free or it in self._chosen]
 
     @property
     def has_free_batch(self) -> bool:
@@ -86,16 +97,17 @@ class Sizes:
     def guesses(self) -> Iterator[Guess]:
         """The usual sizes, then likely ones, then every small one."""
         yield Guess()
-        roles = {self._roles[symbol] for symbol in self.free}
-        if Role.PAST in roles:
+        if any(self._roles[symbol] == Role.PAST for symbol in self.free):
             yield from (Guess(past=0), Guess(past=1))
-        if roles & {Role.LENGTH, Role.SIDE, Role.DEPTH, Role.SAMPLES}:
-            yield from map(Guess, dict.fromkeys(chain(_LIKELY, range(1, _LARGEST_TRIED))))
+        # An image and a text, say, need sizes of their own.
+        groups: list[frozenset[str] | None] = [*self._groups] * (len(self._groups) > 1)
+        for size in dict.fromkeys(chain(_LIKELY, range(1, _LARGEST_TRIED))) if self._groups else ():
+            yield from (Guess(size, only) for only in (*groups, None))
 
     def values(self, batch: int, guess: Guess) -> dict[str, int]:
         """Every symbol's size."""
         sizes = {
-            symbol: self._fixed.get(symbol, _guessed(role, batch, guess))
+            symbol: self._fixed.get(symbol, _guessed(symbol, role, batch, guess))
             for symbol, role in self._roles.items()
         }
         for symbol in self.free:
@@ -107,8 +119,7 @@ class Sizes:
 
     def batch(self, sizes: Mapping[str, int]) -> int | None:
         """The batch size among some sizes, where the model has one."""
-        batches = (it for it in self._batches if it in self.free or it in self._chosen)
-        return next((sizes[symbol] for symbol in batches), None)
+        return next((sizes[it] for it in self._batches if it in self.settable), None)
 
     def past(self, sizes: Mapping[str, int]) -> int:
         """How many tokens came before the new ones."""
@@ -129,12 +140,12 @@ class Sizes:
                 )
 
 
-def _guessed(role: Role, batch: int, guess: Guess) -> int:
+def _guessed(symbol: str, role: Role, batch: int, guess: Guess) -> int:
     if role == Role.BATCH:
         return batch
     if role == Role.PAST and guess.past is not None:
         return guess.past
-    if role in (Role.LENGTH, Role.SIDE, Role.DEPTH, Role.SAMPLES) and guess.size:
+    if role in _GUESSED and guess.size and symbol in (guess.only or [symbol]):
         return guess.size
     return _USUAL.get(role, 1)
 

@@ -84,6 +84,8 @@ class Maker:
 
     def _tensor(self, port: Port, shape: tuple[int, ...], random: Any) -> tuple[Any, str]:
         if port.is_text:
+            if self._style == Style.POSITIVE and not port.uses.categories:
+                return random.integers(1, 10, shape).astype(str), "random digits"
             return _texts(port, shape, random)
         values, how = self._meant(port, shape) or self._numbers(port, shape, random)
         if port.uses.categories:
@@ -109,8 +111,7 @@ class Maker:
             length = self._past if port.is_named("past") else self._length(port)
             return length, f"the length {length}"
         if len(shape) < 3 and port.is_named("size|sizes|shape|height|width") and not bound:
-            side = self._side()
-            return side, f"the size {side}"
+            return self._size(port, shape)
         for words, value in _BY_NAME.items():
             if port.is_named(words):
                 return value, f"all {value}"
@@ -144,9 +145,15 @@ class Maker:
         free = [it for it in free if it != others[0].shape[0]] or free
         return self._sizes[free[0]] if free else self._shape(others[0])[1]
 
-    def _side(self) -> int:
-        images = (self._shape(it) for it in self._ports if len(it.shape) == 4)
-        return next((shape[2] for shape in images), 8)
+    def _size(self, port: Port, shape: tuple[int, ...]) -> tuple[Any, str]:
+        """A whole shape is that of another input. Anything shorter is an image's sides."""
+        others = [self._shape(it) for it in self._ports if it is not port]
+        for other in others:
+            if shape == (len(other),) and len(other) > 1 and port.is_named("sizes|shape"):
+                return other, f"the shape {list(other)}"
+        sides = (other[2] for other in others if len(other) == 4 and shape[-1:] <= (2,))
+        side = next(sides, 8)
+        return side, f"the size {side}"
 
 
 def _texts(port: Port, shape: tuple[int, ...], random: Any) -> tuple[Any, str]:
