@@ -6,6 +6,8 @@ from truelap.analysis.operators import OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD
 
 _LEADERS = 8
 _SMALLEST_SHARE = 0.002
+_NOTABLE_SHARE = 0.03
+"""Nearly every wait has an unexplained sliver, which is left in `own_ns`."""
 
 
 def blame_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
@@ -26,6 +28,7 @@ def blame_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
     )
     kept = pl.col("self_ns") - pl.col("waited_ns")
     unexplained = pl.min_horizontal(pl.col("unexplained_ns").fill_null(0), kept)
+    unexplained = unexplained * (unexplained > _NOTABLE_SHARE * size.max())
     by_waiter = waits.group_by("name").agg(pl.sum("unexplained_ns"))
     return (
         leaders.join(by_waiter, on="name", how="left", maintain_order="left")
