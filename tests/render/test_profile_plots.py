@@ -29,6 +29,10 @@ def test_types_side_by_side_and_the_top_nodes(many_nodes, tmp_path):
     assert "n10 (Relu)" not in found
 
 
+def test_a_plot_says_when_its_times_are_only_enqueue_times(many_nodes, tmp_path):
+    assert "only enqueue times" in " ".join(texts(many_nodes, tmp_path))
+
+
 def test_by_node_draws_and_prints_only_nodes(many_nodes, tmp_path):
     assert not [text for text in texts(many_nodes, tmp_path, by="node") if "operator" in text]
     report = many_nodes.render(by="node")

@@ -1,5 +1,6 @@
 """A profile's plots: duration and count side by side, and beneath them duration by node."""
 
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
@@ -9,7 +10,7 @@ from matplotlib.figure import SubFigure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from truelap.analysis.nodes import nodes_of_each_type
+from truelap.analysis.nodes import latency_headline, nodes_of_each_type
 from truelap.analysis.tables import Tables
 from truelap.model.notes import counted
 from truelap.model.onnx import short_provider
@@ -22,6 +23,8 @@ _TOP = 20
 _TOP_NODES = 30
 _MOST_BARS = 200
 _WIDTH, _BAR, _MARGIN = 10.0, 0.22, 0.9
+_LINE, _LINE_LETTERS, _MOST_CAVEATS = 0.15, 150, 4
+_CAVEATS = ("enqueue-only", "first-run", "first-runs", "overhead", "suspect-output")
 _NOUNS = {"op": "operator", "shape": "operator and shape"}
 
 Panel = Callable[[SubFigure, Tables, View, pl.DataFrame], None]
@@ -43,7 +46,11 @@ def plot_profile(tables: Tables, view: View, file: BinaryIO, suffix: str) -> Non
         if rows.height
     ]
     heights = [_MARGIN + _BAR * rows.height for _, rows in panels]
-    with drawing(file, suffix, (_WIDTH, sum(heights) or _MARGIN)) as figure:
+    caption = _caption(tables)
+    height = (sum(heights) or _MARGIN) + _LINE * len(caption)
+    with drawing(file, suffix, (_WIDTH, height)) as figure:
+        if caption:
+            figure.supxlabel("\n".join(caption), x=0.01, ha="left", size=8, color=COLOURS[-1])
         if not panels:
             noun = _NOUNS.get(view.by, view.by)
             figure.text(0.5, 0.5, f"No {noun} was recorded.", ha="center", va="center")
@@ -51,6 +58,13 @@ def plot_profile(tables: Tables, view: View, file: BinaryIO, suffix: str) -> Non
         parts = figure.subfigures(len(panels), height_ratios=heights, squeeze=False)
         for part, (draw, rows) in zip(parts.flat, panels, strict=True):
             draw(part, tables, view, rows)
+
+
+def _caption(tables: Tables) -> list[str]:
+    """A picture travels without its report, so it carries what changes how it is to be read."""
+    texts = [latency_headline(tables.outline)] * ("onnx" in tables.outline.metadata)
+    texts += [note.message for note in tables.notes if note.kind in _CAVEATS][:_MOST_CAVEATS]
+    return [line for text in texts for line in textwrap.wrap(visible(text), _LINE_LETTERS)]
 
 
 def _duration_and_count(part: SubFigure, tables: Tables, view: View, rows: pl.DataFrame) -> None:

@@ -1,5 +1,6 @@
 """ONNX Runtime, through the profiler of each session that the program creates."""
 
+import _thread
 import os
 import shutil
 import sys
@@ -42,12 +43,7 @@ class OrtSource(Source):
 
     def attach(self) -> None:
         """Watch sessions being made, run and profiled."""
-        self._home: Path | None = None
-        self._scratch: Path | None = None
-        self._current: WeakKeyDictionary[Any, Account] = WeakKeyDictionary()
-        self._errors: WeakKeyDictionary[Any, tuple[list[str], str]] = WeakKeyDictionary()
-        self._lock, self._explainer = threading.RLock(), Explainer()
-        self._accounts = Accounts(self.session, self._explainer)
+        self.forget()
         kind = self.module.InferenceSession
         # `set_providers` and the runtime's own retry come through here too, unlike `__init__`.
         self.patches.wrap(kind, "_create_inference_session", self._create)
@@ -57,6 +53,15 @@ class OrtSource(Source):
             if hasattr(base, name):
                 self.patches.wrap(base, name, self._run)
         self.patches.on_undo(self._finish)
+
+    def forget(self) -> None:
+        """Start from nothing, as a forked child must: its parent reports what came before."""
+        self._home: Path | None = None
+        self._scratch: Path | None = None
+        self._current: WeakKeyDictionary[Any, Account] = WeakKeyDictionary()
+        self._errors: WeakKeyDictionary[Any, tuple[list[str], str]] = WeakKeyDictionary()
+        self._lock, self._explainer = threading.RLock(), Explainer()
+        self._accounts = Accounts(self.session, self._explainer)
 
     def open(self, window: Path) -> None:
         """The profiles that end from now on go into this window."""
@@ -72,10 +77,10 @@ class OrtSource(Source):
         """Hand over the fallbacks so far. No other source's flush waits for a profile's study."""
         self._accounts.flush()
         if self._accounts.unstudied():
-            study = self.safely(self._accounts.study)
             # No thread can start as the interpreter exits; `_finish` then does the work.
             with suppress(RuntimeError):
-                threading.Thread(target=study, name="truelap-onnx", daemon=True).start()
+                # `threading` is not told, since some programs wait for all that it lists.
+                _thread.start_new_thread(self.safely(self._accounts.study), ())
 
     def _create(self, original: Around, session: Any, /, *args: Any, **kwargs: Any) -> Any:
         made: list[Watched] = []

@@ -10,7 +10,6 @@ import pickle
 import re
 import subprocess
 import sys
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,7 +23,6 @@ Providers = dict[str, dict[str, str]]
 
 _PICKS_KERNELS = {"CANN", "CUDA", "Dml", "ROCM", "WebGpu", "Xnnpack"}
 """The others compile their part of the graph, which can take minutes, and give no reasons."""
-_PATIENCE_S = 60
 _PLACEMENT_IS_OVER = "Saving initialized tensors"
 _PREFIX = re.compile(r"^.*?\[(?P<level>[VIWEF]):onnxruntime:[^\]]*\]\s*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m|\0")
@@ -121,10 +119,6 @@ def _log(
     ):
         assert child.stdin
         assert child.stderr
-        deadline = threading.Timer(_PATIENCE_S, child.kill)
-        # A window can close as the interpreter exits, when no thread may start.
-        with suppress(RuntimeError):
-            deadline.start()
         try:
             with child.stdin:
                 pickle.dump(question, child.stdin)
@@ -135,5 +129,4 @@ def _log(
                 if found := _PREFIX.match(line):
                     yield found["level"], line[found.end() :]
         finally:
-            deadline.cancel()
             child.kill()

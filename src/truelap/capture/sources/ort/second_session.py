@@ -1,8 +1,10 @@
 """A script: start a session with ONNX Runtime's log on. `explain` runs it and reads the log."""
 
+import faulthandler
 import pickle
 import sys
 
+_PATIENCE_S = 60
 _INFO = 1
 _IDENTITY = (
     b'\x08\x07:7\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
@@ -14,6 +16,8 @@ _IDENTITY = (
 
 def main() -> None:
     """The question comes on standard input."""
+    # This timer ends the process even while native code holds the interpreter.
+    faulthandler.dump_traceback_later(_PATIENCE_S, exit=True)
     sys.path[:], model, providers, level, plugins = pickle.load(sys.stdin.buffer)
     import onnxruntime
 
