@@ -44,6 +44,7 @@ _PATTERNS = {
     _Is.INTERNAL: re.compile(
         r"[A-Z]\w+::[A-Za-z~]|Wait for \w+ holds|Memory(Dea|A)llocation|PJRT_|end: |trace_to_jaxpr"
         r"|pickle_util\.|ExecuteReplicated|ParseArguments|Batched[A-Z]|(cu|cuda|hip)[A-Z]"
+        r"|Handle input(s| event recording)$|AllocateOutputBuffers"
     ),
 }
 _POOL = re.compile(r"tf_|py_xla_|pjrt|tfrt|Host Threads|futex", re.IGNORECASE)
@@ -62,9 +63,10 @@ def host_spans(events: Events) -> pl.DataFrame:
         return np.flatnonzero(among(what, wanted))
 
     what[axis.inside(rows(_Is.OUR_WAIT), np.flatnonzero(what != _Is.OUR_WAIT))] = _Is.INTERNAL
-    # What runs inside a call is its own machinery, or the tracing of further calls.
+    # What runs inside a call or an execution is XLA's machinery, or the tracing of further calls.
     operators = axis.outermost(rows(_Is.CALL, _Is.READ_BACK, _Is.TRANSFER, _Is.COMPILING))
-    annotations = np.setdiff1d(rows(_Is.ANNOTATION), axis.inside(operators, rows(_Is.ANNOTATION)))
+    machinery = axis.outermost(np.union1d(operators, rows(_Is.EXECUTE)))
+    annotations = np.setdiff1d(rows(_Is.ANNOTATION), axis.inside(machinery, rows(_Is.ANNOTATION)))
     launches = axis.outermost(rows(_Is.EXECUTE) if len(rows(_Is.EXECUTE)) else rows(_Is.CALL))
 
     kind = np.full(len(events), DROP, np.int8)
