@@ -56,6 +56,21 @@ def test_laps_are_harmless_in_tracing_and_in_callbacks():
     assert double(jnp.ones(2)).tolist() == [2, 2]
 
 
+def test_a_lap_starts_no_jax_back_end_and_finds_one_started_inside_it():
+    code = """
+import jax, truelap
+from jax._src import xla_bridge
+with truelap.lap("asleep"), truelap.Clock(gpu=True, mode="events", memory=True): pass
+assert not xla_bridge._backends
+with truelap.lap("woken"):
+    y = jax.numpy.ones((2000, 2000))
+    y = y @ y
+assert y.is_ready()
+"""
+    done = execute(sys.executable, "-c", code)
+    assert done.returncode == 0, done.stderr
+
+
 def test_an_opencl_queue():
     cl = pytest.importorskip("pyopencl")
     pytest.importorskip("pocl_binary_distribution")

@@ -29,6 +29,8 @@ def test_misuse_says_what_to_do(sim):
         Timer(mode="later")
     with pytest.raises(TruelapError, match="synchronize"):
         Clock(device="cuda")
+    with pytest.raises(TypeError, match="no option 'modes'; choose from gpu, device, mode"):
+        Clock(modes="events")
     with pytest.raises(TypeError, match="hashable"):
         Clock([], {})
     with pytest.raises(TypeError, match="must be a list"):
@@ -120,6 +122,19 @@ def test_coroutines_keep_their_names_and_their_own_times(sim):
     assert (fetch.__name__, timer.times) == ("fetch", {"fetch": [0.06, 0.01]})
 
 
+def test_stats_convert_and_reset_forgets(sim):
+    timer = Timer()
+    for name, ms in (("a", 250), ("a", 500), ("b", 1)):
+        with timer.clock(name):
+            sim.host(ms)
+    rates = timer.stats(["a"], map_funcs={"a": lambda seconds: 1 / seconds})
+    assert rates == {"a": pytest.approx({"mean": 3, "std": 2**0.5, "n": 2})}
+    timer.reset("a")
+    assert (list(timer.times), list(timer.clocks)) == (["b"], ["b"])
+    timer.reset()
+    assert timer.times == timer.clocks == {}
+
+
 def test_the_global_timer(sim):
     work = timeit("work")(sim.host)
     truelap.reset_global_timer()
@@ -143,6 +158,7 @@ def test_a_barrier_only_on_request(sim, monkeypatch):
         barrier=lambda: sim.host(9),
     )
     monkeypatch.setitem(sys.modules, "torch.distributed", group)
+    assert (truelap.utils.initialized(), truelap.utils.get_world_size()) == (True, 2)
     sim.awake = True
     with Clock(gpu=True):
         truelap.utils.synchronize()

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import os
 import sys
 import time
@@ -226,6 +227,14 @@ def test_misuse_says_what_to_do(sim, misuse, advice):
     for _ in range(2):
         with pytest.raises(truelap.TruelapError, match=advice):
             misuse()
+
+
+def test_a_copy_of_a_running_lap_counts_in_the_same_tree(sim):
+    with lap("a", gpu=False) as original:
+        copied = copy.deepcopy(original)
+    with copied:
+        sim.queue(5)
+    assert tree() == {"a": (2, 0)}
 
 
 def test_the_environment_switches_laps_off():

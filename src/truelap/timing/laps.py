@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from time import perf_counter
 from typing import Any, Literal, Unpack, overload
 
@@ -83,6 +84,10 @@ class Lap:
         name = self._name or name_of(function, "__qualname__")
         named = Lap(name, self._options, gpu=self._gpu)
         return timed(function, named._idle, named._new_call)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy, made with the model that holds it, leaves the tree behind."""
+        return partial(type(self), gpu=self._gpu), (self._name, self._options)
 
     @when_compiled(_no_lap)
     def _idle(self) -> "Lap":

@@ -30,7 +30,11 @@ class Options:
         memory: bool = False,
         nvtx: bool = False,
         barrier: bool = False,
+        **unknown: object,
     ) -> None:
+        for name in unknown:
+            known = ", ".join(Keywords.__annotations__)
+            raise TypeError(f"a clock has no option {name!r}; choose from gpu, {known}")
         if mode not in ("sync", "events"):
             raise TruelapError(
                 f"unknown mode {mode!r}; use 'sync' to wait for the device, "

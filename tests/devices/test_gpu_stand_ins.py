@@ -1,0 +1,89 @@
+"""Which GPUs a clock touches. Stand-ins for CUDA's PyTorch and CuPy record each call."""
+
+import sys
+from contextlib import nullcontext
+from types import ModuleType
+from types import SimpleNamespace as Namespace
+
+import pytest
+
+from truelap import Clock, devices
+from truelap.timing import lull
+
+
+class Gpus:
+    """Three of them. Touching one that has no context would make one there."""
+
+    def __init__(self):
+        self.with_context, self.waited_for, self.capturing = set(), [], False
+
+    def current(self):
+        assert self.with_context, "this call would initialise CUDA"
+        return min(self.with_context)
+
+
+def stand_in_for_torch(gpus):
+    torch = ModuleType("torch")
+    torch.accelerator = Namespace(
+        current_accelerator=lambda: Namespace(type="cuda"),
+        device_count=lambda: 3,
+        synchronize=gpus.waited_for.append,
+    )
+    torch.cuda = Namespace(
+        is_initialized=lambda: bool(gpus.with_context),
+        current_device=gpus.current,
+        is_current_stream_capturing=lambda: gpus.capturing,
+    )
+    torch._C = Namespace(_cuda_hasPrimaryContext=gpus.with_context.__contains__)
+    return torch
+
+
+def stand_in_for_cupy(gpus):
+    class Device(nullcontext):
+        def synchronize(self):
+            gpus.waited_for.append(self.enter_result)
+
+    cupy = ModuleType("cupy")
+    cupy.cuda = Namespace(
+        driver=Namespace(ctxGetCurrent=lambda: len(gpus.with_context)),
+        runtime=Namespace(getDevice=gpus.current, getDeviceCount=lambda: 3),
+        get_current_stream=lambda: Namespace(is_capturing=lambda: gpus.capturing),
+        Device=Device,
+    )
+    return cupy
+
+
+@pytest.fixture(params=[stand_in_for_torch, stand_in_for_cupy])
+def gpus(request, monkeypatch):
+    gpus = Gpus()
+    module = request.param(gpus)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setattr(devices, "FRAMEWORKS", [getattr(devices, module.__name__)])
+    monkeypatch.setattr(devices, "_watched", [])
+    monkeypatch.setattr(devices, "_modules_seen", 0)
+    monkeypatch.setattr(devices.cupy, "_is_active", gpus.with_context.__contains__)
+    monkeypatch.setattr(lull, "until", 0.0)
+    return gpus
+
+
+def test_only_gpus_in_use_are_waited_for_even_if_first_used_in_the_block(gpus):
+    with Clock(gpu=True):
+        pass
+    assert gpus.waited_for == []
+    with Clock(gpu=True):
+        gpus.with_context.update([1, 2])
+    assert gpus.waited_for == [1, 2]
+
+
+def test_none_is_waited_for_during_a_capture_or_by_a_host_clock(gpus):
+    gpus.with_context.add(0)
+    with Clock():
+        pass
+    gpus.capturing = True
+    with Clock(gpu=True):
+        pass
+    assert gpus.waited_for == []
+    gpus.capturing = False
+    with Clock(gpu=True):
+        pass
+    assert gpus.waited_for == [0, 0]
