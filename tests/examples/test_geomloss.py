@@ -15,7 +15,7 @@ PROGRAM = """
 
     import geomloss_sweep as example
 
-    options = {"make": partial(example.make, points=400), "seconds_per_variant": 0.1}
+    options = {"make": partial(example.make, points=80), "seconds_per_variant": 0.1}
     backends = ["tensorized", "multiscale"]
     example.compare_backends(["sinkhorn"], backends, trace_dir="traces", **options).save("a.json")
     json.dump(example.tune_multiscale(0.05, **options).best(), open("best.json", "w"))
