@@ -80,7 +80,11 @@ def test_warm_up_a_lone_stall_and_a_stub_are_left_out_and_noted():
     after = loop([{"compile": 9000}, *usual, {"mm": 900}, *usual, {}]).load()
     result = truelap.diff(loop([{"mm": 90}, {}]).load(), after)
     assert changes(result) == {}
-    assert note_kinds(result).count("steps-left-out") == 4
+    assert [it["message"] for it in result.to_dict()["notes"][1:]] == [
+        "Both: Left out 1 step of 1.00 µs (cut off).",
+        "After: Left out 1 step of 9.01 ms (warm-up).",
+        "After: Left out 1 step of 910 µs (a lone stall).",
+    ]
 
 
 def test_slow_steps_that_recur_count():
@@ -185,6 +189,19 @@ def test_other_hardware_and_versions_are_warned_of_before_the_table():
 
     text = str(truelap.diff(on("V100", 11080), on("H100", 12040)))
     assert text.index("V100 before, H100 after") < text.index("11080 to 12040") < text.index("mm")
+
+
+def test_a_device_that_a_trace_does_not_name_is_not_called_absent():
+    header = {"deviceProperties": [{"id": 0, "name": "V100"}]}
+    named, unnamed = (Trace(**it).launch("aten::mm", 0, (10, 20)).load() for it in (header, {}))
+    assert "hardware" not in str(truelap.diff(unnamed, named))
+    assert "none before, V100 after" in str(truelap.diff(steady(1, mm=1), named))
+
+
+def test_the_plot_keeps_the_rows_that_it_cuts_in_one_bar(tmp_path):
+    change = truelap.diff(steady(4, a=1, b=1, c=1), steady(4, a=9, b=2, c=2))
+    change.save(tmp_path / "change.svg", top=1)
+    assert "(3 other rows)" in (tmp_path / "change.svg").read_text()
 
 
 def test_profiles_of_fallbacks_alone():

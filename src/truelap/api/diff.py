@@ -30,7 +30,8 @@ class Diff(Result):
     _SUFFIXES = (*Result._SUFFIXES, ".png", ".svg")
 
     def __init__(self, data: dict[str, Any], inputs: Iterable[Path]) -> None:
-        self._data, self._inputs = data | {"summary": summary(data)}, tuple(inputs)
+        self._data: dict[str, Any] = data | {"summary": summary(data)}
+        self._inputs = tuple(inputs)
 
     def ops(self) -> pl.DataFrame:
         """The rows that add up to the change, largest first: operators, or a sweep's variants."""

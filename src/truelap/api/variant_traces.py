@@ -46,7 +46,8 @@ def _trace(watch: Stopwatch, path: Path) -> None:
         watch.build()
     watch.function(*watch.prepare())
     arguments = watch.prepare()
-    with profile(quiet=True) as recorded, lap(watch.variant.name):
+    # One name for every variant, so that a diff of two of these traces matches their rows.
+    with profile(quiet=True) as recorded, lap("call"):
         output = watch.function(*arguments)
         watch.rig.wait()
     del output

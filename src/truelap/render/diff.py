@@ -53,7 +53,7 @@ def _sentences(data: Data) -> Iterator[str]:
     if lead["change_ns"] and (data["verdict"] in ("slower", "faster") or not data["ratio_low"]):
         status = "" if lead["status"] == "both" else f", {lead['status']}"
         name = short_name(lead["name"], 100)
-        yield f"The largest change is {name}{status}: {_signed(lead['change_ns'])}."
+        yield f"The largest change is {name}{status}: {signed(lead['change_ns'])}."
 
 
 def _sweep_sentences(data: Data) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _sweep_sentences(data: Data) -> Iterator[str]:
 
 def _verdict(data: Data, subject: str, times: Data) -> str:
     went = f"{subject} went from {duration(times['before_ns'])} to {duration(times['after_ns'])}"
-    went += f" ({data['ratio'] - 1:+.1%}"
+    went += f" ({_growth(data['ratio'])}"
     if data["ratio_low"] is None:
         return f"Unsure: {went}), but the noise is unknown."
     settings = data["settings"]
@@ -81,17 +81,25 @@ def _verdict(data: Data, subject: str, times: Data) -> str:
     noun = "steps" if data["per"] == "step" else "samples"
     return (
         f"{word}: {went}; {ratios.percent(settings['confidence'])} interval "
-        f"{data['ratio_low'] - 1:+.1%} to {data['ratio_high'] - 1:+.1%}, from "
+        f"{_growth(data['ratio_low'])} to {_growth(data['ratio_high'])}, from "
         f"{data['before_samples']:,} and {data['after_samples']:,} {noun})."
     )
 
 
-def _table(title: str, noun: str, rows: list[Data], top: int | None, usual: int) -> Table:
+def _growth(ratio: float) -> str:
+    return f"{ratio - 1:+z.1%}" if ratio < 3 else f"{ratios.times(ratio)} times"
+
+
+def largest(rows: list[Data], size: int) -> list[Data]:
     """What is cut goes into one row, so that the change still adds up."""
+    rest = rows[size:]
+    other = {"name": f"({counted(len(rest), 'other row')})", **_sum(rest)}
+    return [*rows[:size], other] if rest else rows
+
+
+def _table(title: str, noun: str, rows: list[Data], top: int | None, usual: int) -> Table:
     size = usual if top is None else top or len(rows)
-    lines, rest = [Row(row["name"], _cells(row)) for row in rows[:size]], rows[size:]
-    if rest:
-        lines.append(Row(f"({counted(len(rest), 'other row')})", _cells(_sum(rest))))
+    lines = [Row(row["name"], _cells(row)) for row in largest(rows, size)]
     if noun == "operator":
         lines.append(Row("(total)", _cells(_sum(rows))))
     return Table(title, [noun, "before", "after", "change"], lines)
@@ -126,9 +134,10 @@ def _cells(row: Data) -> list[str]:
     return [
         "new" if row["status"] == "new" else duration(row["before_ns"]),
         "vanished" if row["status"] == "vanished" else duration(row["after_ns"]),
-        _signed(row["change_ns"]),
+        signed(row["change_ns"]),
     ]
 
 
-def _signed(ns: int) -> str:
+def signed(ns: int) -> str:
+    """A change in time: "+4.20 ms"."""
     return f"{'+' * (ns > 0)}{duration(ns)}" if ns else "0"

@@ -47,7 +47,7 @@ def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
     ]
     ratio = unpaired_ratio(series[0], series[1], 1 - CONFIDENCE, np.mean)
 
-    notes = list(_surroundings(before.outline.metadata, after.outline.metadata))
+    notes = list(_surroundings(_machine(before, old), _machine(after, new)))
     if not fit:
         message = "Whole recordings are compared: to compare steps, give fewer ranks at a time."
         notes.append(Note("too-large-for-steps", message))
@@ -148,10 +148,17 @@ def _labelled(before: list[Note], after: list[Note]) -> Iterator[Note]:
         yield Note(note.kind, f"{side}: {note.message}")
 
 
+def _machine(tables: Tables, side: Side) -> Data:
+    """A trace that names no device ran on none, unless it has device work: then it is unknown."""
+    metadata = tables.outline.metadata
+    unnamed: list[str] | None = None if side.sections["kernels"] else []
+    return {**metadata, "devices": metadata.get("devices") or unnamed}
+
+
 def _surroundings(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Note]:
     """Whatever both sides recorded about the machine and its libraries, where it differs."""
     for key, kind in _SURROUNDINGS.items():
-        old, new = (side.get(key, [] if key == "devices" else None) for side in (before, after))
+        old, new = before.get(key), after.get(key)
         if old is not None and new is not None and _text(old) != _text(new):
             yield Note(
                 f"different-{kind}",

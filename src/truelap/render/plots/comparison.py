@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from truelap.model.units import duration
 from truelap.render import ratios
-from truelap.render.comparison import Data
+from truelap.render.comparison import Data, own_name
 from truelap.render.plots.canvas import COLOURS, drawing, label
 
 _VERDICT_COLOURS = {"faster": COLOURS[2], "slower": COLOURS[5], "baseline": COLOURS[0]}
@@ -18,6 +18,7 @@ _MARKERS = "osD^v<>P"
 _PANEL_INCHES = 3.4
 _TALLEST_INCHES = 60
 _WIDE_RANGE = 30
+_ENTRIES = 13
 
 
 def plot_comparison(data: Data, file: BinaryIO, suffix: str) -> None:
@@ -85,9 +86,18 @@ def _scaling(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
 def _speed_against_error(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
     rows = [row for row in measured if row["rel_error"] is not None]
     recommended = {group["recommended"] for group in data["groups"]}
-    for place, row in enumerate(rows):
+    # A colour for each variant and a shape for each group keep the legend short.
+    names = list(dict.fromkeys(map(own_name, rows)))
+    groups = list(dict.fromkeys(row["group"] for row in rows))
+    for place, name in enumerate(names):
+        shape = "o" if len(groups) > 1 else None
+        axes.plot([], [], ls="", label=label(name), **_style(place, shape))
+    for place, group in enumerate(groups if len(groups) > 1 else ()):
+        axes.plot([], [], _marker(place), color="black", mfc="none", label=label(group))
+    for row in rows:
         point = row["rel_error"], row["median_ns"]
-        axes.errorbar(*point, _reach([row]), ls="", label=label(row["name"]), **_style(place))
+        shape = _marker(groups.index(row["group"])) if len(groups) > 1 else None
+        axes.errorbar(*point, _reach([row]), **_style(names.index(own_name(row)), shape))
         if row["name"] in recommended:
             axes.plot(*point, "o", markersize=14, markerfacecolor="none", markeredgecolor="black")
     errors = [row["rel_error"] for row in rows]
@@ -98,6 +108,7 @@ def _speed_against_error(axes: Axes, data: Data, measured: Sequence[Data]) -> No
     smallest = 10.0 ** math.floor(math.log10(min(filter(None, errors))))
     axes.set_xscale("symlog", linthresh=smallest)
     axes.set_xlim(-smallest / 4, 3 * max(errors))
+    axes.locator_params(axis="x", numticks=8)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda error, _: f"{error:g}"))
     axes.set_xlabel("relative error against the baseline")
     _time_axis(axes, "y", rows)
@@ -130,11 +141,22 @@ def _reach(rows: Sequence[Data]) -> list[list[int]]:
     ]
 
 
-def _style(place: int) -> dict[str, Any]:
-    return {"color": COLOURS[place % len(COLOURS)], "marker": _MARKERS[place % len(_MARKERS)]}
+def _style(place: int, marker: str | None = None) -> dict[str, Any]:
+    return {"color": COLOURS[place % len(COLOURS)], "marker": marker or _marker(place)}
+
+
+def _marker(place: int) -> str:
+    return _MARKERS[place % len(_MARKERS)]
 
 
 def _legend(axes: Axes) -> None:
     """As many entries as fit beside a panel."""
     handles, names = axes.get_legend_handles_labels()
-    axes.legend(handles[:14], names[:14], loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False)
+    axes.legend(
+        handles[:_ENTRIES],
+        names[:_ENTRIES],
+        title=f"{_ENTRIES} of {len(names)}" if len(names) > _ENTRIES else None,
+        loc="upper left",
+        bbox_to_anchor=(1.01, 1),
+        frameon=False,
+    )
