@@ -4,6 +4,7 @@ import csv
 import json
 import weakref
 import zipfile
+from itertools import cycle
 
 import jax
 import numpy as np
@@ -49,6 +50,19 @@ def test_the_report_opens_with_the_winner_and_its_error(make):
         "\n"
         "A ratio is a time over the baseline's in the same rounds. All intervals hold\n"
         "together with 99% confidence, and same means within 2%.\n"
+    )
+
+
+def test_nothing_is_called_the_fastest_while_an_unsure_variant_is_ahead(machine):
+    times = cycle([1, 1, 8])
+    variants = {
+        "slow": machine.function(4),
+        "steady": machine.function(2),
+        "erratic": lambda: machine.spend(MS * next(times)),
+    }
+    result = truelap.compare(variants, seconds_per_variant=0.01, quiet=True)
+    assert result.to_dict()["summary"] == (
+        "steady is 2.00 times as fast as slow. Unsure: erratic may be faster still."
     )
 
 

@@ -186,6 +186,16 @@ def test_a_failure_costs_one_row(machine, call_number):
     assert (found["bad"]["failure"], found["bad"]["ratio"]) == ("MemoryError: no room", None)
 
 
+def test_a_call_that_only_promises_its_work_gets_no_time(machine):
+    async def fetch():
+        pass
+
+    lazy = {"coroutine": lambda: fetch(), "generator": lambda: (n for n in range(9))}
+    found = compared({"base": machine.function(2), **lazy})
+    assert [row["verdict"] for row in found.values()] == ["baseline", "failed", "failed"]
+    assert found["coroutine"]["failure"].startswith("it does no work when called; give lambda")
+
+
 def test_the_next_variant_stands_in_for_a_failed_baseline(machine):
     bad = failing_at(machine, 0, SystemExit())
     result = truelap.compare({"bad": bad, "a": machine.function(1), "b": machine.function(2)})

@@ -10,6 +10,10 @@ from truelap.errors import TruelapError
 
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
 _ANY_NUMBER = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_DOES_NO_WORK = (
+    "does no work when called; give lambda: asyncio.run(f()) for a coroutine, "
+    "or lambda: list(f()) for a generator"
+)
 
 
 def check_callable(thing: object, what: str) -> None:
@@ -24,10 +28,16 @@ def check_callable(thing: object, what: str) -> None:
         inspect.isasyncgenfunction,
     )
     if any(test(thing) for test in deferred):
-        raise TruelapError(
-            f"{what} does no work when called; give lambda: asyncio.run(f()) for a coroutine, "
-            "or lambda: list(f()) for a generator"
-        )
+        raise TruelapError(f"{what} {_DOES_NO_WORK}")
+
+
+def check_done(output: object) -> None:
+    """Refuse work that a call has only promised, as `lambda: fetch()` does for a coroutine."""
+    if inspect.iscoroutine(output):
+        output.close()
+    elif not (inspect.isgenerator(output) or inspect.isasyncgen(output)):
+        return
+    raise TruelapError(f"it {_DOES_NO_WORK}")
 
 
 def check_timeable(thing: object, what: str, *, has_setup: bool) -> None:

@@ -13,7 +13,8 @@ from typing import Any
 
 from truelap import devices
 from truelap.bench.scheduler import preemptions
-from truelap.bench.signatures import needs_argument
+from truelap.bench.signatures import check_done, needs_argument
+from truelap.errors import TruelapError
 from truelap.model.trial import Variant
 
 _SHORTEST_SAMPLE_NS = 1_000_000
@@ -97,6 +98,7 @@ class Stopwatch:
     def first_call(self) -> object:
         """Time the call that compiles and tunes, and return its output."""
         self.variant.first_call_ns, output = self._time(1, self.prepare())
+        check_done(output)
         return output
 
     def warm_up(self, budget_ns: float) -> bool:
@@ -160,6 +162,8 @@ class Stopwatch:
 def describe(error: BaseException) -> str:
     """An exception in one line."""
     message = str(error).strip().partition("\n")[0]
+    if isinstance(error, TruelapError):
+        return message
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 

@@ -25,7 +25,7 @@ def comparison_document(data: Data) -> Document:
     return [
         opening,
         *(_table(data, group) for group in data["groups"]),
-        Paragraph(_legend(data)),
+        *[Paragraph(_legend(data))] * any(row["median_ns"] for row in data["variants"]),
         *notes_block(Note(**note) for note in data["notes"]),
     ]
 
@@ -90,13 +90,23 @@ def _baseline_stands(baseline: Data, others: Sequence[Data], settings: Data) -> 
 def _winner(best: Data, baseline: Data, tied: Sequence[Data], data: Data) -> Iterator[str]:
     tolerance, gain = data["settings"]["tolerance"], ratios.change(best["ratio"])
     scope = "" if tolerance is None else f" within the tolerance of {tolerance:g}"
-    yield f"{own_name(best)} is the fastest{scope}: {gain} as {own_name(baseline)}."
-    if tied:
-        yield f"It was not shown to beat {_names(tied)}."
+    hopeful = [row for row in tied if row["verdict"] == "unsure" and _is_ahead(row, best)]
+    if hopeful:
+        yield f"{own_name(best)} is {gain} as {own_name(baseline)}{scope and ','}{scope}."
+    else:
+        yield f"{own_name(best)} is the fastest{scope}: {gain} as {own_name(baseline)}."
     if best["mismatch"]:
         yield f"But {best['mismatch']}."
     elif tolerance is None and (best["rel_error"] or 0) > _ROUNDING:
         yield f"But its output differs by {ratios.error(best['rel_error'])}."
+    if hopeful:
+        yield f"Unsure: {_names(hopeful)} may be faster still."
+    elif tied:
+        yield f"It was not shown to beat {_names(tied)}."
+
+
+def _is_ahead(row: Data, other: Data) -> bool:
+    return row["ratio"] is not None and row["ratio"] < other["ratio"]
 
 
 def _names(rows: Sequence[Data]) -> str:
@@ -108,7 +118,7 @@ def _table(data: Data, group: Data) -> Table:
     rows = members(data, group)
     alone = len(rows) == 1
     columns: dict[str, Callable[[Data], str]] = {"time": _cell("median_ns", duration)}
-    if alone:
+    if alone and not rows[0]["failure"]:
         columns |= {
             "from": _cell("median_low_ns", duration),
             "to": _cell("median_high_ns", duration),
