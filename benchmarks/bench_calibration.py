@@ -1,4 +1,4 @@
-"""How often `compare` cries wolf, and how often it finds a real 5% change. Takes about 2 minutes."""
+"""How often `compare` cries wolf, and how often it finds a real 5% change. Takes 2 minutes."""
 
 import subprocess
 import sys
