@@ -7,7 +7,7 @@ from types import SimpleNamespace as Namespace
 
 import pytest
 
-from truelap import Clock, devices
+from truelap import Clock, clock, devices
 from truelap.timing import lull
 
 
@@ -61,6 +61,7 @@ def gpus(request, monkeypatch):
     monkeypatch.setattr(devices, "FRAMEWORKS", [getattr(devices, module.__name__)])
     monkeypatch.setattr(devices, "_watched", [])
     monkeypatch.setattr(devices, "_modules_seen", 0)
+    monkeypatch.setattr(devices, "_may_wake_at_once", True)
     monkeypatch.setattr(devices.cupy, "_is_active", gpus.with_context.__contains__)
     monkeypatch.setattr(lull, "until", 0.0)
     return gpus
@@ -87,3 +88,20 @@ def test_none_is_waited_for_during_a_capture_or_by_a_host_clock(gpus):
     with Clock(gpu=True):
         pass
     assert gpus.waited_for == [0, 0]
+
+
+@pytest.mark.parametrize("gpus", [stand_in_for_torch], indirect=True)
+def test_a_tight_loop_seldom_asks_a_driver_that_is_slow_to_start(gpus, monkeypatch):
+    torch, asked, now = sys.modules["torch"], [], [1.0]
+    torch._C._cuda_init = None
+    torch.cuda.is_initialized = lambda: asked.append(None) or bool(gpus.with_context)
+    for module in (lull, clock):
+        monkeypatch.setattr(module, "perf_counter", lambda: now[0])
+    for _ in range(10):
+        with Clock(gpu=True):
+            now[0] += 1e-6
+    assert len(asked) == 1
+    with Clock(gpu=True):
+        now[0] += 1e-3
+        gpus.with_context.add(0)
+    assert gpus.waited_for == [0]

@@ -58,7 +58,7 @@ def sim(monkeypatch):
     for module in (clock, laps, lull):
         monkeypatch.setattr(module, "perf_counter", lambda: sim.now / 1e9)
     monkeypatch.setattr(devices, "in_use", lambda: (sim,) if sim.awake else ())
-    monkeypatch.setattr(devices, "can_wake", lambda: sim.is_imported)
+    monkeypatch.setattr(devices, "may_wake_at_once", lambda: sim.is_imported)
     monkeypatch.setattr(lull, "until", -1.0)
     monkeypatch.setattr(overhead, "ns", 0)
     monkeypatch.setattr(notices, "_said", set())

@@ -2,6 +2,7 @@
 
 A framework's file has `MODULE`, and `watch(module)`, which gives None if the framework has no
 asynchronous device, or else two functions: a very cheap "has it woken?", and its devices in use.
+Its `wakes_slowly(module)` says whether waking is sure to take milliseconds.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +17,7 @@ FRAMEWORKS = (torch, cupy, jax)
 
 _watched: list[tuple[Callable[[], object], Callable[[], Sequence[Device]]]] = []
 _modules_seen = 0
+_may_wake_at_once = True
 
 
 def in_use() -> tuple[Device, ...]:
@@ -32,9 +34,9 @@ def in_use() -> tuple[Device, ...]:
     return found
 
 
-def can_wake() -> bool:
-    """Whether the last `in_use` saw a framework that has an asynchronous device."""
-    return bool(_watched) or not _modules_seen
+def may_wake_at_once() -> bool:
+    """Whether the last `in_use` saw a framework whose device could be in use a moment later."""
+    return _may_wake_at_once
 
 
 def reachable(devices: Iterable[Device]) -> tuple[Device, ...]:
@@ -68,12 +70,13 @@ def ask(device: Device, method: str) -> object:
 
 
 def _look_for_frameworks() -> None:
-    global _watched, _modules_seen
-    count, watched = len(modules), []
+    global _watched, _modules_seen, _may_wake_at_once
+    count, watched, at_once = len(modules), [], False
     for framework in FRAMEWORKS:
         try:
             if (module := modules.get(framework.MODULE)) and (found := framework.watch(module)):
                 watched.append(found)
+                at_once |= not framework.wakes_slowly(module)
         except AttributeError:  # It is still being imported, so look again next time.
-            count = 0
-    _watched, _modules_seen = watched, count
+            count, at_once = 0, True
+    _may_wake_at_once, _watched, _modules_seen = at_once, watched, count

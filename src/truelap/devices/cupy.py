@@ -14,6 +14,11 @@ def watch(cupy: ModuleType) -> tuple[Callable[[], object], Callable[[], list["Cu
     return partial(_has_context, cupy.cuda.driver), partial(_in_use, cupy)
 
 
+def wakes_slowly(cupy: ModuleType) -> bool:
+    """No: a thread can take up a context that another has made."""
+    return False
+
+
 def _has_context(driver: Any) -> bool:
     """Asks the driver, because any call of the runtime would initialise it."""
     try:

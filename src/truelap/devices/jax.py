@@ -32,6 +32,11 @@ def watch(jax: ModuleType) -> tuple[Callable[[], object], Callable[[], list["Jax
     return is_awake, lambda: [] if _forked_awake else [_all(jax)]
 
 
+def wakes_slowly(jax: ModuleType) -> bool:
+    """Yes: a back end starts its client and its threads."""
+    return True
+
+
 def synchronize(jax: ModuleType) -> None:
     """Wait for all queued work."""
     _all(jax).synchronize()

@@ -33,6 +33,12 @@ def watch(torch: ModuleType) -> tuple[Callable[[], object], Callable[[], list["T
     return is_awake, partial(_in_use, torch, kind)
 
 
+def wakes_slowly(torch: ModuleType) -> bool:
+    """CUDA, ROCm and XPU initialise a driver. Of other back ends nothing is known."""
+    kind = accelerator(torch)
+    return kind in ("cuda", "xpu") and hasattr(torch._C, f"_{kind}_init")
+
+
 def synchronize(torch: ModuleType) -> None:
     """Wait for each device that the program has used."""
     if found := watch(torch):
