@@ -15,7 +15,7 @@ from geomloss import SamplesLoss
 import truelap
 
 ON_GPU = torch.cuda.is_available()
-POINTS = 100_000 if ON_GPU else 2_000
+POINTS = 100_000 if ON_GPU else 1_000
 # The tensorized back end stores every distance, which 100,000 points do not allow.
 BACKENDS = ["online", "multiscale"] if ON_GPU else ["tensorized", "online", "multiscale"]
 
