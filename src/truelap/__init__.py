@@ -3,6 +3,7 @@
 Names load on first use, so importing truelap costs nothing and imports no other package.
 """
 
+import os
 from importlib import import_module
 
 TYPE_CHECKING = False
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from truelap.devices import Device, Timestamp
     from truelap.errors import TruelapError
     from truelap.integrations.ipython import load_ipython_extension
+    from truelap.integrations.lightning import TruelapProfiler as TruelapProfiler
     from truelap.timer import (
         Timer,
         get_global_timer,
@@ -65,6 +67,7 @@ _HOMES = {
     "Timer": "timer",
     "Timestamp": "devices",
     "TruelapError": "errors",
+    "TruelapProfiler": "integrations.lightning",
     "accelerated": "api.accelerated",
     "compare": "api.compare",
     "diff": "api.diff",
@@ -99,3 +102,8 @@ if not TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return sorted({*__all__, "__version__"})
+
+
+# The names are those of `model.run_folder`, which most programs never need to import.
+if os.environ.get("_TRUELAP_RUN") or os.environ.get("TRUELAP_RUN_DIR"):
+    import_module("truelap.capture.join").join()

@@ -10,8 +10,8 @@ import pytest
 from support.programs import TRUELAP, cli, execute, script
 
 LOOKS_AROUND = """
-    import os, sys
-    print(sys.argv, __name__, __file__, sys.path, os.environ.get("PYTHONPATH"))
+    import sys
+    print(sys.argv, __name__, __file__, sys.path)
     print(sys.stdin.read(), [name for name in ("numpy", "polars", "typer") if name in sys.modules])
 """
 
@@ -76,8 +76,8 @@ def test_ctrl_c_arrives_once_and_the_report_comes(tmp_path, send):
 
 
 def test_a_program_that_dies_is_said_to_be_cut_short(tmp_path):
-    done = cli("run", script(tmp_path, "import os; os._exit(5)"))
-    assert done.returncode == 5
+    done = cli("run", script(tmp_path, "import os; os.kill(os.getpid(), 9)"))
+    assert done.returncode == 128 + 9
     assert "cut short" in done.stdout
 
 

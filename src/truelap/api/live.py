@@ -8,8 +8,10 @@ from pathlib import Path
 from truelap.api.profile import Profile
 from truelap.api.result import check_format, check_output
 from truelap.capture.folder import new_run
-from truelap.capture.options import Options
-from truelap.capture.session import Session, warn
+from truelap.capture.join import handing_over
+from truelap.capture.options import Options, Steps, step_range
+from truelap.capture.process import warn
+from truelap.capture.session import Session
 from truelap.model.view import View
 
 PathLike = str | os.PathLike[str]
@@ -23,6 +25,9 @@ def profile(
     lines: bool = False,
     only: str | None = None,
     verbose: bool = False,
+    steps: Steps | None = None,
+    delay: float | None = None,
+    duration: float | None = None,
     run_dir: PathLike | None = None,
     output: PathLike | Iterable[PathLike] = (),
     format: str = "table",
@@ -39,7 +44,9 @@ def profile(
     >>> p.save("step.truelap")
     """
     view = View(by, sort, top)
-    options = Options(shapes=shapes, lines=lines, only=only, verbose=verbose).for_view(view)
+    options = Options(shapes, lines, only, verbose, step_range(steps), delay, duration).for_view(
+        view
+    )
     check_format(format)
     paths = [output] if isinstance(output, str | os.PathLike) else output
     outputs = [Path(path).absolute() for path in paths]
@@ -48,24 +55,22 @@ def profile(
 
     result = Profile()
 
-    def deliver(folder: Path) -> None:
+    def deliver() -> None:
         from truelap.readers.run import read_run
 
-        result._fill(read_run(folder))
-        if not quiet:
-            result.report(format, **vars(view))
-        for path in outputs:
-            result.save(path, **vars(view))
+        try:
+            result._fill(read_run(folder))
+            if not quiet:
+                result.report(format, **vars(view))
+            for path in outputs:
+                result.save(path, **vars(view))
+        except Exception as error:
+            warn(f"the report failed, and the program goes on: {error}")
 
-    with new_run(run_dir) as folder:
-        session = Session(folder, options)
+    with new_run(run_dir, options) as folder, handing_over(folder, options):
+        session = Session(folder, options, report=deliver)
         session.start()
         try:
             yield result
         finally:
             session.finish()
-            if session.is_ours:
-                try:
-                    deliver(folder)
-                except Exception as error:
-                    warn(f"the report failed, and the program goes on: {error}")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from pathlib import Path
 from typing import Any
 
 from truelap.analysis.merged import MergedTables, tables_of
@@ -11,12 +10,13 @@ from truelap.analysis.tables import Tables
 from truelap.api.comparison import reopen
 from truelap.api.profile import Profile
 from truelap.errors import TruelapError
-from truelap.readers.many import Files, read_one, size_of
+from truelap.readers.many import Files, Piece, pieces_of
 from truelap.readers.paths import PathLike, expand
 from truelap.readers.source import PACKS_BY, Progress
 from truelap.render.progress import progress_bar
 
 _FITS_AT_ONCE = 64 << 20
+_PACKED = (".gz", ".pb", ".truelap")
 
 
 def load(
@@ -40,17 +40,18 @@ def load(
     files = expand(paths)
     if comparison := reopen(files):
         return comparison
-    with progress_bar("Reading", sum(map(size_of, files))) as advance:
-        return Profile()._take(_analyse(files, executor, communication, advance), files)
+    pieces = pieces_of(files)
+    with progress_bar("Reading", sum(piece.size for piece in pieces)) as advance:
+        return Profile()._take(_analyse(pieces, executor, communication, advance), files)
 
 
 def _analyse(
-    files: list[Path], executor: Executor | None, communication: str | None, progress: Progress
+    pieces: list[Piece], executor: Executor | None, communication: str | None, progress: Progress
 ) -> Tables:
-    if len(files) == 1:
-        return tables_of(read_one(files[0], progress).with_rank(0), communication)
-    unpacked = sum(size_of(it) * (1 if it.suffix == ".json" else PACKS_BY) for it in files)
-    many = Files(files, executor, progress)
+    if len(pieces) == 1:
+        return tables_of(pieces[0].read(progress).with_rank(0), communication)
+    unpacked = sum(it.size * (PACKS_BY if it.path.suffix in _PACKED else 1) for it in pieces)
+    many = Files(pieces, executor, progress)
     if executor is None and unpacked <= _FITS_AT_ONCE:
         return tables_of(many.whole(), communication)
     return MergedTables(many, communication)

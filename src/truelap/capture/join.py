@@ -1,17 +1,60 @@
-"""The program's side of a launch."""
+"""How a process comes to be part of a run that another has begun."""
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
-from truelap.capture.options import ENVIRONMENT_VARIABLE, Options
-from truelap.capture.session import Session
+from truelap.capture.folder import shared_run
+from truelap.capture.options import Options
+from truelap.capture.process import is_truelap_command, warn, was_started_as_worker
+from truelap.model.run_folder import HANDOVER_VARIABLE, RUN_DIR_VARIABLE
 
 
-def join_launch() -> None:
-    """Put the environment back as the user had it, and record until the process exits."""
-    handover = json.loads(os.environ.pop(ENVIRONMENT_VARIABLE))
-    del os.environ["PYTHONPATH"]
-    if handover["python_path"] is not None:
-        os.environ["PYTHONPATH"] = handover["python_path"]
-    Session(Path(handover["run"]), Options(**handover["options"])).start()
+def handover(run: Path, options: Options) -> dict[str, str]:
+    """The environment variable by which the processes that this one starts find its run."""
+    facts = {"run": str(run), "options": asdict(options), "launcher": os.getpid()}
+    return {HANDOVER_VARIABLE: json.dumps(facts)}
+
+
+@contextmanager
+def handing_over(run: Path, options: Options) -> Iterator[None]:
+    """Have children that import truelap join a run, unless they are already part of one."""
+    if HANDOVER_VARIABLE in os.environ:
+        yield
+        return
+    os.environ.update(handover(run, options))
+    try:
+        yield
+    finally:
+        os.environ.pop(HANDOVER_VARIABLE, None)
+
+
+def join() -> None:
+    """Record until this process exits, as its environment asks. Never raises."""
+    try:
+        if not is_truelap_command():
+            _join()
+    except Exception as error:
+        warn(f"this process is not recorded: {error}")
+
+
+def _join() -> None:
+    from truelap.capture.session import Session
+    from truelap.timing.laps import DISABLED
+
+    if HANDOVER_VARIABLE not in os.environ:
+        if DISABLED:
+            return
+        parent = Path(os.environ[RUN_DIR_VARIABLE]).expanduser()
+        os.environ.update(handover(shared_run(parent), Options()))
+    facts = json.loads(os.environ[HANDOVER_VARIABLE])
+    session = Session(
+        Path(facts["run"]), Options(**facts["options"]), is_worker=was_started_as_worker()
+    )
+    if facts["launcher"] == os.getppid() and not session.is_worker:
+        # If the program itself is killed, the report says so even with nothing else to say.
+        session.journal.begin()
+    session.start()

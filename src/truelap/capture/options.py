@@ -1,28 +1,60 @@
-"""What to record."""
+"""What to record, and when."""
 
+import math
 from dataclasses import dataclass, replace
 
 from truelap.errors import TruelapError
 from truelap.model.view import View
 
-ENVIRONMENT_VARIABLE = "_TRUELAP_LAUNCH"
-"""Carries the run folder and the options from `truelap run` to the program, as JSON."""
+Steps = str | range | tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Options:
-    """The options of `truelap run` that the program's own process needs."""
+    """The options of `truelap run` that the program's own processes need."""
 
     shapes: bool = False
     lines: bool = False
     only: str | None = None
     verbose: bool = False
+    steps: tuple[int, int] | None = None
+    delay: float | None = None
+    duration: float | None = None
 
     def __post_init__(self) -> None:
         if self.only not in (None, "fallbacks"):
             raise TruelapError(f"cannot record only {self.only!r}; the one choice is 'fallbacks'")
+        if self.delay is not None and not 0 <= self.delay < math.inf:
+            raise TruelapError(f"the delay must be 0 or more seconds, not {self.delay}")
+        if self.duration is not None and not self.duration > 0:
+            raise TruelapError(f"the duration must be more than 0 seconds, not {self.duration}")
+        if self.steps and (self.delay is not None or self.duration is not None):
+            raise TruelapError("choose the window either by steps, or by delay and duration")
+        if self.only and self.chooses_window:
+            raise TruelapError("there is no window to choose where only fallbacks are recorded")
+
+    @property
+    def chooses_window(self) -> bool:
+        """Whether the user has said when operators are to be recorded."""
+        return (self.steps, self.delay, self.duration) != (None, None, None)
 
     def for_view(self, view: View) -> "Options":
         """The same, recording whatever a view needs."""
         shapes, lines = view.by == "shape", view.by in ("line", "module")
         return replace(self, shapes=self.shapes or shapes, lines=self.lines or lines)
+
+
+def step_range(steps: Steps | None) -> tuple[int, int] | None:
+    """The first step of a window and the one after its last, however they were given."""
+    match steps.split(":") if isinstance(steps, str) else steps:
+        case None:
+            return None
+        case range(start=first, stop=end, step=1) | (int(first), int(end)):
+            pass
+        case (str(before), str(after)) if (before or "0").isdecimal() and after.isdecimal():
+            first, end = int(before or 0), int(after)
+        case _:
+            first = end = 0
+    if not 0 <= first < end:
+        raise TruelapError(f"{steps!r} is no range of steps; 10:15 means five, counted from 0")
+    return first, end

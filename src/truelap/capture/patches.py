@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 Around = Callable[..., Any]
@@ -23,6 +24,9 @@ class Patches:
         @functools.wraps(original, assigned=("__name__", "__module__", "__doc__"), updated=())
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs) if active else original(*args, **kwargs)
+
+        if isinstance(owner, ModuleType):  # Pickle finds a function by where it says it is.
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, name
 
         def undo() -> None:
             nonlocal active

@@ -3,30 +3,24 @@
 import atexit
 import os
 import platform
-import shutil
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from types import ModuleType
 
-from truelap.capture.folder import Journal
-from truelap.capture.imports import ImportWatcher
+from truelap.capture.attached import Attached
+from truelap.capture.journal import Journal
 from truelap.capture.options import Options
+from truelap.capture.process import rank_in_environment
 from truelap.capture.source import Source
-from truelap.capture.sources import SOURCES
-from truelap.model.run_folder import WINDOW_PREFIX
+from truelap.capture.watch import Watch
+from truelap.capture.windows import Windows
+from truelap.model.run_folder import facts_of
+
+_LONGEST_FLUSH_S = 2
 
 _sessions: list["Session"] = []
-
-
-def warn(message: str) -> None:
-    """Tell the user. `warnings.warn` would raise into a program run with `-W error`."""
-    with suppress(Exception):
-        print(f"truelap: warning: {message}", file=sys.stderr)
 
 
 class Session:
@@ -34,136 +28,153 @@ class Session:
 
     Frameworks allow one profiler at a time. So while a session runs inside another, the
     outer one stands aside, and is then given a copy of the inner one's windows.
+
+    A worker, which runs tasks for another process, gives laps and fallbacks but no operators.
     """
 
-    def __init__(self, run: Path, options: Options) -> None:
-        self.options = options
-        self.thread = threading.current_thread()
+    def __init__(
+        self,
+        run: Path,
+        options: Options,
+        *,
+        is_worker: bool = False,
+        report: Callable[[], None] | None = None,
+    ) -> None:
+        """A session with a `report` is a block, which has to give one before the process dies."""
+        self.run, self.options, self.is_worker = run, options, is_worker
+        self.is_block, self._report = report is not None, report
+        self.started_ns: int = facts_of(run).get("started_ns") or time.time_ns()
         self.starting = False
         """True while sources attach to what was imported before the session began."""
-        self._journal = Journal(run)
-        self._pid = os.getpid()
-        self._sources: list[Source] = []
-        self._watchers: list[ImportWatcher] = []
-        self._window: Path | None = None
-        self._windows: list[Path] = []
-        self._can_write = True
+        self.sources = Attached(self)
+        self._rank = rank_in_environment()
+        self._watch: Watch | None = None
+        self._take_this_process()
 
     @property
     def is_ours(self) -> bool:
-        """False in a forked child, which inherits the session but must leave it alone."""
+        """False only in a child that was forked behind Python's back."""
         return os.getpid() == self._pid
 
     def start(self) -> None:
         """Begin recording. The thread that calls this must also call `finish`."""
-        if outer := self._outer():
-            outer._stand_down()
+        if _sessions:
+            _sessions[-1]._stand_down()
         _sessions.append(self)
-        self.write("start", pid=self._pid)
-        self.write("versions", versions={"python": platform.python_version()})
         self._stand_up()
 
-    def finish(self) -> None:
+    def finish(self, *, is_exiting: bool = False) -> None:
         """Write what is open, and undo every patch."""
         if self not in _sessions or not self.is_ours:
             return
         was_innermost = _sessions[-1] is self
         self._stand_down()
-        self.write("end")
+        self.journal.mention("end", end_ns=time.time_ns(), steps=self.windows.steps.count)
+        with suppress(OSError):
+            self.journal.folder.rmdir()
         _sessions.remove(self)
-        if was_innermost and (outer := self._outer()):
-            for window in self._windows:
-                outer._adopt(window)
-            outer._stand_up()
+        if was_innermost and _sessions:
+            _sessions[-1].windows.adopt(self.windows)
+            if not is_exiting:
+                _sessions[-1]._stand_up()
+        if self._report:
+            self._report()
 
     def note(self, kind: str, message: str) -> None:
         """Add a note to the report."""
-        self.write("note", kind=kind, message=message)
+        self.journal.write("note", kind=kind, message=message)
 
     def add_rows(self, table: str, rows: list[dict[str, object]]) -> None:
         """Add rows to one of the recording's tables. The reader adds their `pid`."""
         # The sessions around this one stand aside meanwhile, so the rows are theirs too.
         around = _sessions[: _sessions.index(self)] if self in _sessions else []
         for session in (*around, self):
-            if session.is_ours:
-                session.write("rows", table=table, rows=rows)
-
-    def write(self, record: str, **fields: object) -> None:
-        """Add a record to the journal. A disk that refuses costs one warning."""
-        try:
-            if self._can_write:
-                self._journal.write(record, **fields)
-        except OSError as error:
-            self._can_write = False
-            warn(f"recording has stopped, and the program goes on: {error}")
+            session.journal.write("rows", table=table, rows=rows)
 
     def attempt(self, source: Source, action: Callable[[], None]) -> None:
         """Run a source's code. If that fails, the program goes on without the source."""
-        if source not in self._sources or not self.is_ours:
-            return
-        try:
-            action()
-        except Exception as error:
-            self._sources.remove(source)
-            with suppress(Exception):
-                source.close()
-            source.patches.undo()
-            message = f"Stopped recording {source.MODULE}, after {type(error).__name__}: {error}"
-            warn(message)
-            self.note("source-failed", message)
+        self.sources.attempt(source, action)
 
-    def _outer(self) -> "Session | None":
-        return _sessions[-1] if _sessions and _sessions[-1].is_ours else None
+    def flush(self) -> None:
+        """Put on disk what has been counted, also if another thread is just doing that."""
+        if self._flushing.acquire(timeout=_LONGEST_FLUSH_S):
+            try:
+                self.sources.flush()
+            finally:
+                self._flushing.release()
+
+    def take_rank(self, rank: int) -> None:
+        """The process has joined a group."""
+        self._rank = rank
+        self.journal.mention("rank", rank=rank)
+        if not self.starting:
+            self.promote()
+            self.windows.act_if_safe()
+
+    def promote(self) -> None:
+        """A worker that takes steps or joins a group is a program, and gives operators too."""
+        if self.is_worker and self._watch:
+            self.is_worker = False
+            self.journal.mention("promoted")
+            self._watch.outlive_sigterm()
+            self.windows.start_over()
+
+    def _take_this_process(self) -> None:
+        self._pid = os.getpid()
+        self.thread = threading.current_thread() if self.is_block else threading.main_thread()
+        self._flushing = threading.RLock()
+        self.journal = Journal(self.run)
+        self.journal.mention(
+            "start", pid=self._pid, host=platform.node(), rank=self._rank, worker=self.is_worker
+        )
+        self.journal.mention("versions", versions={"python": platform.python_version()})
+        self.windows = Windows(self)
 
     def _stand_up(self) -> None:
-        self._window = self._journal.folder / f"{WINDOW_PREFIX}{time.time_ns()}"
-        with suppress(OSError):
-            self._window.mkdir()
         self.starting = True
-        for kind in SOURCES:
-            if self.options.only and self.options.only not in kind.RECORDS:
-                continue
-            if module := sys.modules.get(kind.MODULE):
-                self._attach(kind, module)
-            else:
-                self._watchers.append(ImportWatcher(kind.MODULE, partial(self._attach, kind)))
+        self.sources.attach()
+        self.windows.resume()
         self.starting = False
-        self._finish_at_exit()
+        self._watch = Watch(self, _finish_all)
 
     def _stand_down(self) -> None:
         atexit.unregister(self.finish)
-        while self._watchers:
-            self._watchers.pop().stop()
-        for source in list(self._sources):
-            self.attempt(source, source.close)
-            self.attempt(source, source.flush)
-            source.patches.undo()
-        self._sources.clear()
-        if self._window:
-            self._add_window(self._window)
-        self._window = None
+        if watch := self._watch:
+            watch.stop_timer()
+            # The signals stay ours meanwhile, so that SIGTERM cannot cut the writing short.
+            with self.windows.undisturbed():
+                self.windows.interrupt()
+                self.sources.detach()
+                self._watch = None
+                watch.undo()
 
-    def _attach(self, kind: type[Source], module: ModuleType) -> None:
-        if not self.is_ours:
-            return
-        source = kind(self, module)
-        self._sources.append(source)
-        if version := getattr(module, "__version__", None):
-            self.write("versions", versions={kind.MODULE: str(version)})
-        self.attempt(source, source.attach)
-        if self._window:
-            self.attempt(source, partial(source.open, self._window))
-        self._finish_at_exit()
+    def _become_child(self) -> None:
+        """Keep the patches, and record as a worker in a folder of its own."""
+        if watch := self._watch:
+            watch.undo()
+        self.is_worker, self.is_block, self._report = True, False, None
+        self._take_this_process()
+        if watch:
+            self.sources.forget()
+            self.windows.resume()
+            self._watch = Watch(self, _finish_all)
 
-    def _finish_at_exit(self) -> None:
-        """The last handler registered runs first, so this precedes a framework's own clean-up."""
-        atexit.unregister(self.finish)
-        atexit.register(self.finish)
 
-    def _adopt(self, window: Path) -> None:
-        with suppress(OSError):
-            self._add_window(Path(shutil.copytree(window, self._journal.folder / window.name)))
+def is_recording() -> bool:
+    """Whether this process is part of a run, or inside a profile."""
+    return bool(_sessions)
 
-    def _add_window(self, window: Path) -> None:
-        self._windows.append(window)
-        self.write("window", folder=window.name)
+
+def _finish_all() -> None:
+    for session in _sessions[::-1]:
+        with suppress(Exception):
+            session.finish(is_exiting=True)
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session._become_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 
@@ -12,11 +12,13 @@ _GRACE_S = 0.1
 
 
 @contextmanager
-def relaying_signals(child: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """While the child runs, signals are its business, and the launcher lives on to report."""
+def relaying_signals(
+    child: "subprocess.Popen[bytes]", takes: Callable[[int], bool] = lambda _: True
+) -> Iterator[None]:
+    """While the child runs, the signals that it `takes` are its business. The launcher lives on."""
     with ExitStack() as stack:
         if os.name == "posix":
-            witness = _Witness(child)
+            witness = _Witness(child, takes)
             stack.callback(witness.dismiss)
             handler = witness.relay
         else:
@@ -41,8 +43,8 @@ class _Witness:
     only us, and must be passed on. If we are killed outright, the witness kills the child.
     """
 
-    def __init__(self, child: "subprocess.Popen[bytes]") -> None:
-        self._child = child
+    def __init__(self, child: "subprocess.Popen[bytes]", takes: Callable[[int], bool]) -> None:
+        self._child, self._takes = child, takes
         self._shell = self._start()
 
     def relay(self, number: int, frame: FrameType | None) -> None:
@@ -50,7 +52,8 @@ class _Witness:
         try:
             shell.wait(_GRACE_S)
         except subprocess.TimeoutExpired:
-            self._child.send_signal(number)
+            if self._takes(number):
+                self._child.send_signal(number)
         else:
             self._shell = self._start()
             shell.communicate()

@@ -18,6 +18,9 @@ class Source:
     RECORDS: ClassVar[tuple[str, ...]] = ("operators",)
     """The values of `--only` under which it still runs."""
 
+    HAS_PROFILER: ClassVar[bool] = False
+    """Whether it holds events in memory, and may start and stop only at a safe point."""
+
     def __init__(self, session: "Session", module: ModuleType) -> None:
         self.session, self.module = session, module
         self.patches = Patches()
@@ -33,6 +36,12 @@ class Source:
 
     def flush(self) -> None:
         """Hand what has gathered outside windows to `session.add_rows`. Any thread may call it."""
+
+    def stop_growing(self) -> None:
+        """Take no more events, where a full window reaches no safe point. Any thread calls it."""
+
+    def forget(self) -> None:
+        """Start from nothing, as a forked child must: its parent reports what came before."""
 
     def safely(self, action: Callable[[], None]) -> Callable[[], None]:
         """An action for a patch to call: its failure switches the source off, and no more."""

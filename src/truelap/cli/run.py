@@ -1,17 +1,15 @@
 """`truelap run`."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import truelap
-from truelap.capture.folder import new_run
-from truelap.capture.launch import exit_like, launch, python_command
-from truelap.capture.options import Options
 from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, gate
-from truelap.errors import TruelapError
-from truelap.model.run_folder import is_run
+from truelap.model.run_folder import RUN_DIR_VARIABLE
 from truelap.model.view import View
 
 PASSES_ARGUMENTS_ON = {"allow_interspersed_args": False}
@@ -44,6 +42,18 @@ def run(
         list[str] | None,
         typer.Option("--allow", metavar="NAME", help="A fallback that does not fail the run."),
     ] = None,
+    steps: Annotated[
+        str | None,
+        typer.Option("--steps", metavar="FROM:TO", help="Record operators in these steps only."),
+    ] = None,
+    delay: Annotated[
+        float | None,
+        typer.Option("--delay", metavar="SECONDS", help="Start recording operators this late."),
+    ] = None,
+    duration: Annotated[
+        float | None,
+        typer.Option("--duration", metavar="SECONDS", help="Record operators for this long."),
+    ] = None,
     run_dir: Annotated[
         Path | None,
         typer.Option("--run-dir", metavar="FOLDER", help="Keep the raw recording in this folder."),
@@ -56,18 +66,20 @@ def run(
     output: Outputs = None,
     open: Open = False,
 ) -> None:
-    """Run an unchanged Python program, and show where its time went."""
-    view, command = View(by, sort, top), python_command(program, is_module=module)
-    destination = Destination(format, output, quiet, open)
-    options = Options(shapes=shapes, lines=lines, only=only, verbose=verbose).for_view(view)
+    """Run an unchanged Python program, or any command after --, and show where its time went."""
+    from truelap.capture.folder import new_run
+    from truelap.capture.launch import any_command, exit_like, launch, python_command
+    from truelap.capture.options import Options, step_range
+
+    is_command = not module and sys.argv[-len(program) - 1 :] == ["--", *program]
+    command = any_command(program) if is_command else python_command(program, is_module=module)
+    view, destination = View(by, sort, top), Destination(format, output, quiet, open)
+    options = Options(shapes, lines, only, verbose, step_range(steps), delay, duration)
     destination.check(truelap.Profile, [Path(program[0])])
-    with new_run(run_dir, command) as folder:
-        status = launch(command, folder, options, keep_stdout=format == "table")
-        if is_run(folder):
-            profile = truelap.load(folder)
-            destination.deliver(profile, **vars(view))
-            if fail_on_fallback and not status:
-                gate(lambda: profile.assert_no_fallback(allow or ()))
-        elif not status:
-            raise TruelapError(f"{program[0]}: nothing was recorded; it started no Python")
+    with new_run(run_dir or os.environ.get(RUN_DIR_VARIABLE) or None, options, command) as folder:
+        status = launch(command, folder, options.for_view(view), keep_stdout=format == "table")
+        profile = truelap.load(folder)
+        destination.deliver(profile, **vars(view))
+        if fail_on_fallback and not status:
+            gate(lambda: profile.assert_no_fallback(allow or ()))
     exit_like(status)

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from truelap.capture.launch import exit_like, python_command
 from truelap.cli.options import Destination, Format, Open, Outputs, gate
 from truelap.cli.run import Module, Program
 from truelap.errors import TruelapError, TruelapWarning, require
@@ -27,6 +26,7 @@ def syncs(
 ) -> None:
     """List the lines of a PyTorch program that would stall a GPU. Needs none."""
     from truelap.api.syncs import Syncs
+    from truelap.capture.launch import exit_like, python_command
     from truelap.syncs.launch import search_program
 
     command = python_command(program, is_module=module)

@@ -3,9 +3,9 @@
 LAP_TABLE = "laps"
 """The recording's table of totals. Each row is a `path`, and a tally of some of its calls."""
 
-LAP_SPANS = "laps.spans"
-"""A window's file of spans.
+LAP_SPANS = "laps.jsonl"
+"""A window's laps and steps.
 
-Its first line is JSON: pairs of a key and a name. Then each span is four 64-bit integers:
-its name's key, its thread's id, and its start and end in Unix nanoseconds.
+Each line has `spans`: lists of a kind, a name, a thread's id, and a start and an end in Unix
+nanoseconds.
 """

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from truelap.errors import TruelapError
-from truelap.model.run_folder import is_run
+from truelap.model.run_folder import is_run, runs_in
 
 PathLike = str | os.PathLike[str]
 
@@ -37,7 +37,7 @@ def _matches(name: str) -> list[Path]:
 
 
 def _traces_in(folder: Path) -> Iterator[Path]:
-    if is_run(folder):
+    if is_run(folder) or runs_in(folder):
         yield folder
         return
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))

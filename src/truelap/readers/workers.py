@@ -15,6 +15,8 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import suppress
 from typing import IO, Any, TypeVar, cast
 
+from truelap.model.run_folder import unrecorded_environment
+
 T = TypeVar("T")
 
 _ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -71,7 +73,7 @@ class _Worker:
             [sys.executable, "-S", "-c", _BOOT, *map(os.path.abspath, sys.path), _our_parent()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD | {"TRUELAP_DISABLE": "1"},
+            env=unrecorded_environment() | _ONE_THREAD,
         )
         self._tasks = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)

@@ -4,7 +4,6 @@ import atexit
 import importlib.util
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import threading
@@ -16,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from truelap.capture.imports import ImportWatcher
+from truelap.capture.launch import start
 from truelap.capture.signals import relaying_signals
 from truelap.errors import TruelapError
 from truelap.model.files import replacing
@@ -43,12 +43,8 @@ def search_program(command: Sequence[str], *, keep_stdout: bool) -> Outcome:
     python_path = os.environ.get("PYTHONPATH")
     with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
         result = Path(folder, "syncs.json")
-        environment = os.environ | {
-            _HANDOVER: json.dumps([str(result), python_path]),
-            "PYTHONPATH": os.pathsep.join(filter(None, [_BOOT, python_path])),
-        }
-        stdout = None if keep_stdout else sys.stderr
-        child = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
+        handover = {_HANDOVER: json.dumps([str(result), python_path])}
+        child = start(command, Path(_BOOT), handover, keep_stdout=keep_stdout)
         with relaying_signals(child):
             status = child.wait()
         if not result.exists():

@@ -1,24 +1,24 @@
-"""Starts the recording in a program that `truelap run` has launched.
+"""Starts the recording in every Python process of a program that `truelap run` has launched.
 
 This folder is put first on PYTHONPATH, so Python runs this file as it starts, and then
-runs the program exactly as it always does.
+runs the program exactly as it always does. That Python may be too old for truelap.
 """
 
 import importlib.util
 import os
 import sys
 
+_OLDEST_PYTHON = (3, 11)
+
 
 def _boot() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     try:
-        _load_truelap(os.path.dirname(os.path.dirname(here)))
-        from truelap.capture.join import join_launch
-
-        join_launch()
+        if sys.version_info >= _OLDEST_PYTHON:
+            _import_truelap(os.path.dirname(os.path.dirname(here)))
     except Exception as error:
-        print(f"truelap: warning: this process is not recorded: {error!r}", file=sys.stderr)
+        print("truelap: warning: this process is not recorded:", repr(error), file=sys.stderr)
 
     # The installation may have a sitecustomize of its own, which this one has hidden.
     ours = sys.modules.pop("sitecustomize")
@@ -28,8 +28,8 @@ def _boot() -> None:
         sys.modules["sitecustomize"] = ours
 
 
-def _load_truelap(package: str) -> None:
-    """Import the launcher's own truelap, which need not be on this Python's path."""
+def _import_truelap(package: str) -> None:
+    """It joins the run as it is imported. The launcher's own need not be on this Python's path."""
     spec = importlib.util.spec_from_file_location("truelap", os.path.join(package, "__init__.py"))
     if spec and spec.loader and "truelap" not in sys.modules:
         sys.modules["truelap"] = module = importlib.util.module_from_spec(spec)

@@ -10,9 +10,12 @@ from truelap.capture.sources.reported import ReportedSource
 from truelap.capture.sources.sklearnex import SklearnexSource
 from truelap.capture.sources.torch import TorchSource
 from truelap.capture.sources.torch_compile import TorchCompileSource
+from truelap.capture.sources.training import TrainingSource
+from truelap.capture.sources.workers import WorkerSource
 
 SOURCES: tuple[type[Source], ...] = (
     TorchSource,
+    TrainingSource,
     JaxSource,
     LapSource,
     OrtSource,
@@ -20,5 +23,6 @@ SOURCES: tuple[type[Source], ...] = (
     SklearnexSource,
     CumlSource,
     ReportedSource,
+    WorkerSource,
     LinesSource,
 )

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,18 @@ from truelap.devices import jax as device
 from truelap.model.run_folder import THREAD_MARK
 from truelap.timing.watchers import Stretch, Watcher, watch
 
+_BYTES_AN_EVENT = 40
+
 
 class JaxSource(Source, Watcher):
     """Starts only once the program has a back end: starting makes one, and fixes `XLA_FLAGS`."""
 
     MODULE = "jax"
+    HAS_PROFILER = True
 
     _window: Path | None = None
     _profiler: Any = None
+    _parents_profiler: Any = None
 
     def attach(self) -> None:
         """Mark the waits that leave no event, and watch for the back end and other profilers."""
@@ -35,6 +40,8 @@ class JaxSource(Source, Watcher):
 
     def open(self, window: Path) -> None:
         """Start now if there is a back end."""
+        if self._parents_profiler is not None:
+            return
         if sys.modules["jax._src.profiler"]._profile_state.profile_session is not None:
             self.session.note("own-profiler", "JAX was not recorded: its profiler was in use.")
             return
@@ -51,7 +58,13 @@ class JaxSource(Source, Watcher):
             self._mark_thread()
             device.synchronize(self.module)
         finally:
-            (window / "jax.xplane.pb").write_bytes(profiler.stop())
+            size = (window / f"jax-{time.time_ns()}.xplane.pb").write_bytes(profiler.stop())
+            self.session.windows.count_events(size // _BYTES_AN_EVENT)
+
+    def forget(self) -> None:
+        """XLA's threads do not survive a fork, so the copy of a profiler must never be stopped."""
+        self._parents_profiler = self._parents_profiler or self._profiler
+        self._window = self._profiler = None
 
     def began(self, stretch: Stretch) -> None:
         """A thread that runs laps needs its real id, for them to land on its track."""
@@ -70,6 +83,7 @@ class JaxSource(Source, Watcher):
             self._marked = threading.local()
             self._profiler = self._new_profiler(options)
             self._mark_thread()
+            self.session.windows.profiler_started()
 
     def _give_way(self) -> None:
         if self._window:

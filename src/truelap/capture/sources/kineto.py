@@ -3,8 +3,10 @@
 import gc
 import os
 import queue
+import re
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -17,7 +19,10 @@ from truelap.devices.torch import accelerator
 if TYPE_CHECKING:
     from truelap.capture.session import Session
 
-_CHATTER = (b"USDT:", b"STAGE:", b"ERROR: External init callback must run in same thread")
+_CHATTER = re.compile(
+    rb"^USDT:|^STAGE:|^ERROR: External init callback must run in same thread|Toggling CPU activity"
+)
+_LONGEST_CALLBACK_S = 0.02
 
 
 class Kineto:
@@ -29,6 +34,7 @@ class Kineto:
 
     def __init__(self, torch: ModuleType, session: "Session") -> None:
         self._torch, self._home = torch, session.thread
+        self._is_growing, self.has_cut_annotation = True, False
         self._keeper = None if threading.current_thread() is session.thread else _Keeper()
         # `torch.profiler.profile` would import Inductor, and freeze settings made later.
         self._profiler = torch.autograd.profiler.profile(
@@ -38,28 +44,44 @@ class Kineto:
             experimental_config=_config(torch, session),
         )
         self._call(self._profiler.__enter__)
+        self.survives_fork = self._keeper is None and self._profiler.use_device is None
+        """Whether a forked child can stop it: neither a thread nor a device's driver is copied."""
 
     def can_stop_here(self) -> bool:
         """Whether the calling thread may call `stop`."""
         return self._keeper is not None or threading.current_thread() is self._home
 
-    def stop(self, path: Path) -> None:
-        """Stop, and write the trace."""
+    def stop(self, path: Path | None) -> None:
+        """Stop, and write the trace unless there is no path for it."""
         self._end_open_annotations()
+        # Stopping crashes if another thread is recording an operator at that very moment.
+        self.stop_growing()
+        if threading.active_count() > 1:
+            time.sleep(_LONGEST_CALLBACK_S)
         # Its own synchronize would initialise a device that the program never used.
         self._profiler.use_device = None
         self._call(lambda: self._profiler.__exit__(None, None, None))
-        self._call(lambda: self._profiler.export_chrome_trace(str(path)))
+        if path:
+            self._call(lambda: self._profiler.export_chrome_trace(str(path)))
         if self._keeper:
             self._keeper.dismiss()
-        if not path.exists():
+        self._profiler = None
+        if path and not path.exists():
             raise OSError(f"PyTorch could not write {path}")
+
+    def stop_growing(self) -> None:
+        """Record no further operator, on any thread."""
+        if self._is_growing:
+            self._is_growing = False
+            host = [self._torch.autograd.ProfilerActivity.CPU]
+            self._call(lambda: self._profiler.toggle_collection_dynamic(False, host))
 
     def _end_open_annotations(self) -> None:
         """One that ends under a later profiler writes to this one's freed memory."""
         annotation = self._torch.autograd.profiler.record_function
         for found in gc.get_referrers(annotation):
             if type(found) is annotation and getattr(found, "record", None) is not None:
+                self.has_cut_annotation |= not found.name.startswith("Optimizer.")
                 with self._torch._C.DisableTorchFunctionSubclass():
                     self._torch.ops.profiler._record_function_exit._RecordFunction(found.record)
 
@@ -134,4 +156,4 @@ def _without_chatter() -> Iterator[None]:
         finally:
             os.dup2(real, 2)
             held.seek(0)
-            stderr.writelines(line for line in held if not line.startswith(_CHATTER))
+            stderr.writelines(line for line in held if not _CHATTER.search(line))

@@ -1,17 +1,19 @@
 """The program's own laps and clocks."""
 
-import json
 import time
-from array import array
+from collections import defaultdict, deque
 from pathlib import Path
 from threading import RLock
 
 from truelap.capture.source import Source
-from truelap.model.laps import LAP_SPANS, LAP_TABLE
+from truelap.capture.spans import Span, append_spans, encodable
+from truelap.model.kinds import Kind
+from truelap.model.laps import LAP_TABLE
+from truelap.model.run_folder import WORKER_SPANS_NS
 from truelap.timing import pending, tally
 from truelap.timing.watchers import Stretch, Watcher, running, watch
 
-MOST_SPANS = 500_000
+_LAP = Kind.LAP.label
 
 
 class LapSource(Source, Watcher):
@@ -20,82 +22,61 @@ class LapSource(Source, Watcher):
     MODULE = "truelap.timing"
     RECORDS = ("operators", "fallbacks")
 
-    _spans: "_Spans | None" = None
-
     def attach(self) -> None:
         """Start counting."""
-        self._lock = RLock()
-        self._tallies: dict[tally.Path, tally.Tally] = {}
+        self.forget()
         self.patches.on_undo(watch(self))
+
+    def forget(self) -> None:
+        """No window, and nothing counted."""
+        self._lock = RLock()
+        self._tallies: dict[tally.Path, tally.Tally] = defaultdict(tally.Tally)
+        self._spans: deque[Span] = deque()
+        self._window: Path | None = None
+        self._opened_ns = 0
 
     def open(self, window: Path) -> None:
         """Keep spans, unless there are no operators to set them beside."""
         if not self.session.options.only:
-            self._spans = _Spans(window / LAP_SPANS)
+            self._window, self._opened_ns = window, time.time_ns()
 
     def close(self) -> None:
         """Write the spans. A lap that is still running ends with the window."""
-        spans, self._spans = self._spans, None
-        if spans:
-            now = time.time_ns()
-            for stretch in tuple(running):
-                spans.add(stretch, now)
-            spans.write()
-            if spans.is_full:
-                self.session.note(
-                    "laps-capped",
-                    f"Only the first {MOST_SPANS:,} laps of a window are on its timeline. "
-                    "The table of laps counts them all.",
-                )
+        for stretch in tuple(running):
+            self.ended(stretch, self.session.windows.stopped_ns)
+        self._write_spans()
+        self._window = None
         pending.settle()
 
     def flush(self) -> None:
         """Hand over the calls counted since last time."""
+        if not self._tallies and not self._spans:
+            return
         with self._lock:
-            tallies, self._tallies = self._tallies, {}
-        rows = [{"path": list(map(_valid, path)), **it.row()} for path, it in tallies.items()]
+            tallies, self._tallies = self._tallies, defaultdict(tally.Tally)
+        rows = [{"path": list(map(encodable, path)), **it.row()} for path, it in tallies.items()]
         if rows:
             self.session.add_rows(LAP_TABLE, rows)
+        self._write_spans()
 
     def ended(self, stretch: Stretch, end_ns: int) -> None:
         """Keep its span."""
-        if spans := self._spans:
-            spans.add(stretch, end_ns)
+        session = self.session
+        if self._window and not (
+            session.is_worker and end_ns > session.started_ns + WORKER_SPANS_NS
+        ):
+            start_ns = max(stretch.start_ns, self._opened_ns)
+            name = encodable(stretch.name)
+            self._spans.append((_LAP, name, stretch.tid, start_ns, max(start_ns, end_ns)))
 
     def measured(self, path: tally.Path, reading: tally.Reading) -> None:
-        """Count it. A forked child may have inherited the lock held, and has its own source."""
-        if self.session.is_ours:
-            with self._lock:
-                if path not in self._tallies:
-                    self._tallies[path] = tally.Tally()
-                self._tallies[path].add(reading)
+        """Count it."""
+        with self._lock:
+            self._tallies[path].add(reading)
 
-
-class _Spans:
-    """One window's spans. Adding takes no lock: each step is atomic."""
-
-    def __init__(self, path: Path) -> None:
-        self.is_full = False
-        self._path, self._opened = path, time.time_ns()
-        self._names: dict[str, str] = {}
-        self._numbers = array("q")
-
-    def add(self, stretch: Stretch, end_ns: int) -> None:
-        if len(self._numbers) >= 4 * MOST_SPANS:
-            self.is_full = True
-            return
-        name = self._names.setdefault(stretch.name, stretch.name)
-        start_ns = max(stretch.start_ns, self._opened)
-        self._numbers.extend((id(name), stretch.tid, start_ns, max(start_ns, end_ns)))
-
-    def write(self) -> None:
-        if numbers := self._numbers[:]:
-            names = {id(name): _valid(name) for name in tuple(self._names)}
-            with self._path.open("wb") as file:
-                file.write(json.dumps(list(names.items())).encode() + b"\n")
-                numbers.tofile(file)
-
-
-def _valid(name: str) -> str:
-    """A name made from a file's can hold half a character, which no table can."""
-    return name.encode(errors="backslashreplace").decode()
+    def _write_spans(self) -> None:
+        with self._lock:
+            spans = [self._spans.popleft() for _ in range(len(self._spans))]
+        if window := self._window:
+            append_spans(window, spans)
+            self.session.windows.count_events(len(spans))

@@ -1,16 +1,15 @@
 """What the fallback sources share: sums in memory, handed over at each flush."""
 
-import os
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 from truelap.capture.source import Source
+from truelap.capture.spans import encodable
 from truelap.model.fallbacks import CALLS, SPANS, Calls, Outcome
 from truelap.model.units import duration
 
@@ -34,7 +33,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_sources: "weakref.WeakSet[FallbackSource]" = weakref.WeakSet()
 
 
 class Mark(NamedTuple):
@@ -75,10 +73,9 @@ class FallbackSource(Source):
         super().__init__(session, module)
         self._noted: set[str] = set()
         self.forget()
-        _sources.add(self)
 
     def forget(self) -> None:
-        """Start from nothing, as a forked child must: its parent reports what came before."""
+        """Empty the sums."""
         # Re-entrant, because a finaliser can end a call in the middle of recording another.
         self._lock = threading.RLock()
         self._sums: dict[_Entry, tuple[int, int]] = {}
@@ -184,10 +181,10 @@ class FallbackSource(Source):
                 {
                     "tid": str(threading.get_native_id()),
                     "system": entry.system.name,
-                    "name": _encodable(entry.name),
+                    "name": encodable(entry.name),
                     "start_ns": end - ns,
                     "end_ns": end,
-                    "reason": entry.outcome.explained(entry.reason and _encodable(entry.reason)),
+                    "reason": entry.outcome.explained(entry.reason and encodable(entry.reason)),
                 }
             )
 
@@ -206,25 +203,12 @@ class FallbackSource(Source):
 def _row(entry: _Entry, calls: int, ns: int) -> dict[str, object]:
     return Calls(
         system=entry.system.name,
-        name=_encodable(entry.name),
+        name=encodable(entry.name),
         outcome=entry.outcome,
         calls=calls,
         ns=ns,
-        reason=entry.reason and _encodable(entry.reason),
-        source=entry.line and _encodable(entry.line),
+        reason=entry.reason and encodable(entry.reason),
+        source=entry.line and encodable(entry.line),
         fast=entry.system.fast,
         slow=entry.system.slow,
     ).row()
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _forget_all() -> None:
-    for source in list(_sources):
-        source.forget()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)

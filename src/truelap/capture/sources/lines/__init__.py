@@ -9,6 +9,7 @@ import json
 import linecache
 import os
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class LinesSource(Source):
     """Waits for a framework, without which there is no operator to place."""
 
     MODULE = "sys"
+    HAS_PROFILER = True
 
     _window: Path | None = None
     _recorder: Sampler | Tracer | None = None
@@ -58,8 +60,14 @@ class LinesSource(Source):
         if recorder.is_full:
             self.session.note("lines", f"Only the first {len(marks):,} lines run were recorded.")
         if marks:
-            with (window / "lines.json").open("w") as file:
+            with (window / f"lines-{time.time_ns()}.json").open("w") as file:
                 file.writelines(_as_trace(marks))
+
+    def forget(self) -> None:
+        """A tracer goes on in a forked child, where a sampler's thread does not."""
+        if isinstance(self._recorder, Tracer):
+            self._recorder.stop()
+        self._window = self._recorder = None
 
     def _arrived(self) -> None:
         self._ready = True

@@ -5,6 +5,7 @@ import threading
 import time
 
 from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
+from truelap.capture.ticker import Ticker
 from truelap.model.user_code import user_frame
 
 _PERIOD_S = 0.002
@@ -15,9 +16,7 @@ class Sampler:
 
     def __init__(self) -> None:
         self._marks: list[Mark] = []
-        self._running = True
-        self._thread = threading.Thread(target=self._sample, name="truelap-lines", daemon=True)
-        self._thread.start()
+        self._ticker = Ticker(_PERIOD_S, self._look)
 
     @property
     def is_full(self) -> bool:
@@ -26,17 +25,12 @@ class Sampler:
 
     def stop(self) -> list[Mark]:
         """Each sample, as a mark of no length."""
-        self._running = False
-        self._thread.join()
+        self._ticker.stop()
         return self._marks
 
-    def _sample(self) -> None:
-        while self._running and not self.is_full:
-            self._look()
-            time.sleep(_PERIOD_S)
-
     def _look(self) -> None:
-        # A function of its own, so that no frame of the program's outlives the look.
+        if self.is_full:
+            return
         frames, now = sys._current_frames(), time.time_ns()
         for thread in threading.enumerate():
             top = frames.get(thread.ident or 0)

@@ -1,0 +1,35 @@
+"""A thread that the program cannot see."""
+
+import _thread
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+_PATIENCE_S = 2
+
+
+class Ticker:
+    """Calls a function again and again, from its creation until `stop`.
+
+    `threading` is not told of the thread, since some programs wait for all that it lists.
+    """
+
+    def __init__(self, period_s: float, tick: Callable[[], None]) -> None:
+        self._stopping, self._running = threading.Lock(), threading.Lock()
+        self._stopping.acquire()
+        self._running.acquire()
+        self._ident = _thread.start_new_thread(self._run, (period_s, tick))
+
+    def stop(self) -> None:
+        """Let a call that is under way finish, unless it is stuck behind the caller."""
+        with suppress(RuntimeError):
+            self._stopping.release()
+        if _thread.get_ident() != self._ident and self._running.acquire(timeout=_PATIENCE_S):
+            self._running.release()
+
+    def _run(self, period_s: float, tick: Callable[[], None]) -> None:
+        try:
+            while not self._stopping.acquire(timeout=period_s):
+                tick()
+        finally:
+            self._running.release()

@@ -1,0 +1,101 @@
+"""A profiler for Lightning's `Trainer`."""
+
+import inspect
+import os
+from collections import defaultdict
+from contextlib import ExitStack
+from typing import Any
+
+import truelap
+from truelap.capture.session import is_recording
+from truelap.errors import TruelapError, require
+
+try:
+    from lightning.pytorch.profilers import Profiler
+except ImportError:  # It is also published under an older name, whose Trainer takes either.
+    require("pytorch_lightning", extra="lightning")
+    from pytorch_lightning.profilers import Profiler
+
+_ENDS_A_STEP = {
+    "fit": "run_training_batch",
+    "validate": ".validation_step",
+    "test": ".test_step",
+    "predict": ".predict_step",
+}
+
+
+class TruelapProfiler(Profiler):  # type: ignore[misc]
+    """Makes a lap of each hook, and gives the usual report when the Trainer is done.
+
+    `mode` is that of `truelap.lap`, and other keywords are those of `truelap.profile`. With
+    Lightning's `filename`, the report goes to a file in `dirpath` and is not printed.
+
+    >>> profiler = TruelapProfiler(steps="10:15", output="fit.html")
+    >>> Trainer(profiler=profiler).fit(model)
+    >>> profiler.result.laps()
+
+    Under `truelap run` it only marks hooks and steps, for the one report on all ranks.
+    """
+
+    def __init__(
+        self,
+        dirpath: str | os.PathLike[str] | None = None,
+        filename: str | None = None,
+        *,
+        mode: str = "sync",
+        **options: Any,
+    ) -> None:
+        super().__init__(dirpath, filename)
+        truelap.lap("check", mode=mode)  # type: ignore[call-overload]
+        if unknown := options.keys() - inspect.signature(truelap.profile).parameters.keys():
+            raise TruelapError(f"TruelapProfiler has no option {min(unknown)!r}")
+        self.result: truelap.Profile | None = None
+        """The profile of the latest `fit`, `validate`, `test` or `predict`."""
+        self._mode, self._options = mode, options
+        self._running: dict[str, list[Any]] = defaultdict(list)
+        self._recording = ExitStack()
+        self._ends_a_step = _ENDS_A_STEP["fit"]
+
+    def setup(self, stage: str, local_rank: int | None = None, log_dir: str | None = None) -> None:
+        """Start recording."""
+        super().setup(stage, local_rank, log_dir)
+        # A stage that raised was never torn down.
+        self._recording.close()
+        self._ends_a_step = _ENDS_A_STEP.get(getattr(stage, "value", stage), self._ends_a_step)
+        if not is_recording():
+            options = {"quiet": bool(self.filename)} | self._options
+            if local_rank:
+                options |= {"quiet": True, "output": ()}
+            self.result = self._recording.enter_context(truelap.profile(**options))
+
+    def start(self, action_name: str) -> None:
+        """Begin a hook's lap."""
+        lap = truelap.lap(action_name, mode=self._mode)  # type: ignore[call-overload]
+        self._running[action_name].append(lap.__enter__())
+
+    def stop(self, action_name: str) -> None:
+        """End it, once the device has done its work."""
+        if not self._running[action_name]:
+            raise TruelapError(f"{action_name!r} was stopped, but never started")
+        self._running[action_name].pop().__exit__(None, None, None)
+        if action_name.endswith(self._ends_a_step):
+            truelap.step()
+
+    def describe(self) -> None:
+        """Stop recording, and report."""
+        self._recording.close()
+        if self.filename:
+            super().describe()
+
+    def summary(self) -> str:
+        """The report, as text."""
+        self._recording.close()
+        return self.result.render() if self.result else ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Strategies that spawn send the Trainer to each rank, where it records afresh."""
+        return vars(self) | {
+            "result": None,
+            "_recording": ExitStack(),
+            "_running": defaultdict(list),
+        }

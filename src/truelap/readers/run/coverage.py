@@ -1,0 +1,119 @@
+"""Which of a run's windows the report ranks, and how to say so."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from truelap.model.notes import Note, counted
+from truelap.model.run_folder import FEWEST_EVENTS, Window
+from truelap.model.units import duration
+from truelap.readers.run.process import Process
+
+_LONG_ENOUGH_NS = 2 * 10**9
+_MOST_LISTED = 4
+_WHOLE_RUN = "Laps and fallbacks cover the whole run."
+
+Chosen = dict[Path, list[Window]]
+"""The windows to read, by process's folder."""
+
+
+def choose(processes: Sequence[Process]) -> Chosen:
+    """Those that were asked for; else the latest that caught real work; else all.
+
+    Ranks are compared with each other, so all of them give the same window.
+    """
+    programs = [it for it in processes if not it.is_worker]
+    ranks = [it for it in programs if it.rank is not None and _events(it.windows) >= FEWEST_EVENTS]
+    chosen: Chosen = {}
+    for process in programs:
+        asked = [window for window in process.windows if window.reason == "asked"]
+        peers = ranks if process in ranks else [process]
+        shared = set.intersection(*map(_worthy, peers))
+        later = [it for it in process.windows if it.number == max(shared, default=None)]
+        chosen[process.folder] = asked or later or process.windows
+    return chosen
+
+
+def _worthy(process: Process) -> set[int]:
+    def is_worthy(window: Window) -> bool:
+        is_whole = window.ended_by != "interrupted"
+        is_long = window.end_ns - window.start_ns >= _LONG_ENOUGH_NS
+        return window.events >= FEWEST_EVENTS and (is_whole or is_long)
+
+    return {it.number for it in process.windows if it.reason == "later" and is_worthy(it)}
+
+
+def _events(windows: Sequence[Window]) -> int:
+    return sum(window.events for window in windows)
+
+
+def covered(chosen: Chosen, started_ns: int) -> list[dict[str, Any]]:
+    """The windows of the busiest process, with times from the start of the run."""
+    return [
+        {
+            "start_ns": window.start_ns - started_ns,
+            "end_ns": window.end_ns - started_ns,
+            "first_step": window.first_step,
+            "end_step": window.end_step,
+        }
+        for window in max(chosen.values(), key=_events, default=[])
+    ]
+
+
+def coverage_notes(
+    processes: Sequence[Process], chosen: Chosen, facts: dict[str, Any]
+) -> Iterator[Note]:
+    """Whatever keeps the operators' figures from being those of the whole run."""
+    if not processes:
+        message = "No Python 3.11 or later recorded anything. One run with -E, -I or -S cannot."
+        yield Note("nothing-recorded", message)
+        return
+    programs = [it for it in processes if not it.is_worker]
+    if cut := [it for it in programs if not it.has_ended]:
+        yield Note("cut-short", _cut_short(cut, len(programs)))
+    started_ns = facts["started_ns"]
+    length = duration(max(it.last_seen_ns for it in processes) - started_ns)
+    if partial := [windows for windows in chosen.values() if not is_whole(windows)]:
+        yield Note("window", _covers(max(partial, key=_events), started_ns, length))
+    elif facts.get("chooses_window") and not any(chosen.values()) and not cut:
+        steps = counted(max((it.steps for it in processes), default=0), "step")
+        yield Note(
+            "window",
+            f"The window that was asked for caught nothing: the run lasted {length}, and took "
+            f"{steps}. A step ends at `truelap.step()`, or else at an optimiser's.",
+        )
+
+
+def is_whole(windows: Sequence[Window]) -> bool:
+    """Whether they reach from a process's start to its end."""
+    return all(it.reason == "start" and it.ended_by == "interrupted" for it in windows)
+
+
+def _cut_short(cut: list[Process], programs: int) -> str:
+    names = [f"process {it.pid}" if it.rank is None else f"rank {it.rank}" for it in cut]
+    who = f" in {_listed(names)}" if len(cut) < programs else ""
+    return (
+        f"The run was cut short{who}, or is still going. Its last second of laps and fallbacks "
+        "is missing, and so are the operators of any window that was open."
+    )
+
+
+def _covers(windows: list[Window], started_ns: int, length: str) -> str:
+    stretches = []
+    for window in windows:
+        start, end = ((ns - started_ns) / 1e9 for ns in (window.start_ns, window.end_ns))
+        has_steps = window.end_step > window.first_step
+        steps = f" (steps {window.first_step}:{window.end_step})" * has_steps
+        stretches.append(f"{start:.1f} s to {end:.1f} s{steps}")
+    message = f"Operators cover {_listed(stretches)} of a run of {length}"
+    if any(window.ended_by == "events" for window in windows):
+        message += ", as many as a window holds"
+    if windows[0].reason == "asked":
+        return f"{message}. {_WHOLE_RUN}"
+    where = "past its start" if windows[0].reason == "later" else "warm-up included"
+    return f"{message}, {where}. {_WHOLE_RUN} --steps, --delay and --duration choose a window."
+
+
+def _listed(items: list[str]) -> str:
+    more = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)

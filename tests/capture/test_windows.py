@@ -1,0 +1,233 @@
+"""Operator capture is bounded, and windows open and close without harm."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+import truelap
+from support.programs import TRUELAP, execute, profiled, script
+from support.traces import assert_balanced, by_name, note_kinds
+from truelap.capture import gauge, plans
+from truelap.capture.steps import StepCounter
+from truelap.model.run_folder import Window
+
+
+def calls(profile, name):
+    return by_name(profile.ops()).get(name, {"calls": 0})["calls"]
+
+
+def repeat(action, until):
+    deadline = time.monotonic() + 120
+    while not until():
+        assert time.monotonic() < deadline
+        action()
+
+
+def windows():
+    return sys.modules["truelap.capture.session"]._sessions[-1].windows
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    for name in ("FIRST_S", "LATER_S", "GAP_S"):
+        monkeypatch.setattr(plans, name, 0.3)
+
+
+@pytest.mark.parametrize("explicit", [False, True], ids=["optimiser", "truelap.step"])
+def test_a_window_of_steps_holds_just_those(explicit):
+    model = torch.nn.Linear(4, 4)
+    optimisers = [torch.optim.SGD([it], 0.1) for it in model.parameters()]
+    with truelap.profile(quiet=True, steps="10:15") as profile:
+        for number in range(20):
+            with truelap.lap("forward"):
+                loss = model(torch.ones(1, 4)).sum()
+            for _ in range(number):
+                loss.sin()
+            loss.backward()
+            for optimiser in optimisers:
+                optimiser.step()
+            if explicit:
+                truelap.step()
+    assert (calls(profile, "aten::addmm"), calls(profile, "aten::sin")) == (5, sum(range(10, 15)))
+    assert profile.steps()["name"].to_list() == [f"ProfilerStep#{it}" for it in range(10, 15)]
+    assert profile.laps()["calls"].item() == 20
+    assert "(steps 10:15)" in profile.to_dict()["notes"][0]["message"]
+    assert_balanced(profile.to_dict())
+
+
+def test_a_window_that_never_opens_says_why():
+    with truelap.profile(quiet=True, steps=range(10, 15)) as profile:
+        truelap.step()
+    assert "took 1 step." in profile.to_dict()["notes"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"steps": "5:5"}, {"steps": "x"}, {"steps": 3}, {"delay": -1}, {"duration": 0}]
+    + [{"steps": "1:2", "delay": 1}, {"only": "fallbacks", "delay": 1}],
+)
+def test_a_window_that_makes_no_sense_is_refused(options):
+    with pytest.raises(truelap.TruelapError), truelap.profile(**options):
+        pytest.fail("the block ran")
+
+
+def test_delay_and_duration_need_no_step_lap_or_module():
+    x = torch.ones(3)
+    with truelap.profile(quiet=True, delay=1.5, duration=0.3) as profile:
+        x.cos()
+        repeat(lambda: (x.sin(), time.sleep(0.001)), until=lambda: windows().finished)
+        x.tan()
+    assert [calls(profile, f"aten::{it}") > 0 for it in ("cos", "sin", "tan")] == [0, 1, 0]
+
+
+@pytest.mark.usefixtures("brief")
+def test_a_long_run_ranks_a_later_window_and_counts_every_lap():
+    x, laps = torch.ones(3), []
+
+    def step():
+        with truelap.lap("step"):
+            laps.append([x.sin() for _ in range(100)] and time.sleep(0.005))
+        truelap.step()
+
+    with truelap.profile(quiet=True) as profile:
+        x.cos()
+        repeat(step, until=lambda: len(windows().finished) == 2)
+    assert (calls(profile, "aten::cos"), calls(profile, "aten::sin") > 0) == (0, True)
+    assert profile.laps()["calls"].item() == len(laps) > profile.steps().height
+    assert "past its start" in profile.to_dict()["notes"][0]["message"]
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_bare_loop_is_bounded_by_its_events(tmp_path, framework):
+    source = f"""
+        import time, truelap.capture.plans, truelap.capture.session
+        truelap.capture.plans.MOST_EVENTS = 50_000
+        import {"torch" if framework == "torch" else "jax.numpy"} as library
+        x, windows = library.ones(3), truelap.capture.session._sessions[0].windows
+        while not windows.finished:
+            x + x
+    """
+    data, _ = profiled(tmp_path, source)
+    assert 1_000 < max(row["calls"] for row in data["ops"]) < 500_000
+    assert "as many as a window holds" in data["notes"][0]["message"]
+
+
+def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):
+    grown = iter(range(0, 10**12, 10**7))
+    monkeypatch.setattr(gauge, "_resident_bytes", lambda: next(grown))
+    monkeypatch.setattr(plans, "MOST_EVENTS", 100_000)
+    monkeypatch.setattr("truelap.capture.safe_points.others_may_be_in_operators", lambda: False)
+    monkeypatch.setattr("truelap.capture.windows.release_memory", lambda: time.sleep(1))
+    x, done = torch.ones(3), []
+    with truelap.profile(quiet=True) as profile, truelap.lap("all"):
+        began = time.time_ns()
+        repeat(lambda: done.append((x.sin(), time.sleep(0.01))), lambda: windows().open.pauses[1:])
+        unpaused = time.time_ns() - began - 2 * 10**9
+    assert (calls(profile, "aten::sin"), note_kinds(profile)) == (len(done), [])
+    assert max(profile.laps()["time_ns"].item(), profile.to_dict()["wall_ns"]) < unpaused + 5e8
+
+
+@pytest.mark.parametrize("handled", [False, True])
+def test_sigusr2_opens_a_window_unless_the_program_handles_it(tmp_path, handled):
+    source = f"""
+        import signal, sys, time, torch, truelap.capture.session
+        windows, own = truelap.capture.session._sessions[0].windows, []
+        if {handled}:
+            signal.signal(signal.SIGUSR2, lambda *_: own.append(print("own handler")))
+        print("ready", file=sys.stderr, flush=True)
+        while not (own or windows.finished):
+            torch.ones(3).sin(), time.sleep(0.001)
+    """
+    flags = ["--format", "json", "--delay", "999", "--duration", "0.3"]
+    process = subprocess.Popen(
+        [*TRUELAP, "run", *flags, script(tmp_path, source)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    assert process.stderr.readline() == "ready\n"
+    process.send_signal(signal.SIGUSR2)
+    out, errors = process.communicate(timeout=120)
+    assert ("aten::sin" in by_name(json.loads(out)["ops"])) != handled
+    assert (process.returncode, errors) == (0, "own handler\n" * handled)
+
+
+def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # makes a write to freed memory crash
+    source = """
+        import threading, time, torch, truelap
+        from truelap.capture import gauge, plans, safe_points, session, watch, windows
+        watch._TICK_S = windows._WAIT_FOR_A_LAP_S = safe_points._BLOCKED_AFTER_S = 0.002
+        windows.release_memory = lambda: None
+        plans.FIRST_S = 0.002
+        plans.next_plan = lambda *_: plans.Plan("later", time.time() + 0.01, 0.002)
+        torch.set_num_threads(1)
+
+        class Slow(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x.sin())
+            @staticmethod
+            def backward(_, grad):
+                with truelap.lap("inside backward"):
+                    return time.sleep(0.001) or grad.cos()
+
+        model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
+        optimiser = torch.optim.Adam(model.parameters())
+        compiled = torch.compile(lambda x: x.sin() + x.cos(), backend="eager", fullgraph=True)
+        x = torch.ones(8, 8)
+        compiled(x)
+
+        def train():
+            with torch.profiler.record_function("step"):
+                Slow.apply(model(x)).sum().backward()
+                optimiser.step()
+
+        def go_on(action, until):
+            while len(finished) < until:
+                action()
+
+        import gc; gc.freeze()
+        with truelap.profile(quiet=True) as profile:
+            finished = session._sessions[0].windows.finished
+            go_on(train, 80)
+            go_on(lambda: compiled(x), 130)
+            go_on(lambda: Slow.apply(model(x)).sum().backward(), 180)
+            threads = [threading.Thread(target=go_on, args=[lambda: x @ x, 240]) for _ in "ab"]
+            [it.start() for it in threads], [it.join() for it in threads]
+        print(len(finished) >= 240, {note["kind"] for note in profile.to_dict()["notes"]})
+    """
+    done = execute(sys.executable, script(tmp_path, source))
+    assert (done.returncode, done.stdout, done.stderr) == (0, "True {'window'}\n", "")
+
+
+def test_a_second_optimiser_adds_no_steps_until_it_is_alone():
+    first, second, counter = set(), set(), StepCounter()
+    ended = [counter.end_step(it) for it in (first, second, first, second, second, second)]
+    assert [step and step.number for step in ended] == [0, None, 1, None, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("reason", "opened_s", "events", "steps", "next_s"),
+    [
+        ("start", 0, 1000, 5, 13),
+        ("later", 40, 1000, 5, 150),
+        ("later", 150, 1000, 5, None),
+        ("later", 150, 1000, 0, 480),
+        ("later", 2000, 1000, 0, None),
+        ("later", 2000, 0, 0, 2211),
+        ("asked", 0, 1000, 5, None),
+    ],
+)
+def test_windows_follow_until_one_is_past_warm_up(
+    tmp_path, reason, opened_s, events, steps, next_s
+):
+    began = int(time.time())
+    start_ns, end_ns = ((began + opened_s + it) * 10**9 for it in (0, 10))
+    last = Window("", 0, reason, "time", start_ns, end_ns, events, 0, steps, [])
+    plan = plans.next_plan(last, began, tmp_path)
+    assert (plan and round(plan.opens_at - began)) == next_s
+    assert plans.next_plan(last, began - 1, tmp_path) == plan  # Another rank takes the same time.
