@@ -108,3 +108,10 @@ def test_one_failed_output_costs_no_other(trace, tmp_path):
     flags = ["--range", "5:6", "-o", "a.trace.json", "-o", "b.truelap"]
     done = cli("report", trace, *flags, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, truelap.load(tmp_path / "b.truelap").render())
+
+
+@pytest.mark.parametrize("arguments", [["in.json"], ["--config=in.json"]])
+def test_a_programs_arguments_are_inputs(tmp_path, arguments):
+    config = script(tmp_path, "{}", "in.json")
+    done = cli("run", "-o", "in.json", script(tmp_path, ""), *arguments, cwd=tmp_path)
+    assert (done.returncode, config.read_text()) == (2, "{}")

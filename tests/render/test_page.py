@@ -171,6 +171,7 @@ def test_one_rank_can_be_picked(visit, tmp_path):
 
 def test_ranks_too_large_for_a_timeline_keep_their_tables(visit, tmp_path, monkeypatch):
     monkeypatch.setattr(merged.MergedTables, "has_timeline", False)
+    monkeypatch.setattr(merged.MergedTables, "recording", property(pytest.fail))
     page = visit(two_ranks(tmp_path))
     assert "too many spans for one timeline" in page.inner_text("main")
     assert "Timeline" not in titles(page)

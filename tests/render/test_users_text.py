@@ -92,6 +92,12 @@ def test_in_a_terminal_with_colours(results, monkeypatch):
         assert all(f"\n{visible(name)}" in text for name in NAMES)
 
 
+def test_at_a_prompt():
+    profile = Trace().op("\x1b[2J", 0, 50).load()
+    for result in (profile, truelap.diff(Trace().op("other", 0, 5).load(), profile)):
+        assert "\\x1b[2J" in repr(result)
+
+
 def inline_parts(markdown):
     inline = (token for token in MARKDOWN.parse(markdown) if token.type == "inline")
     return [[(it.type, it.content) for it in token.children] for token in inline]

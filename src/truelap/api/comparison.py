@@ -11,7 +11,7 @@ from truelap.api.result import Result
 from truelap.errors import TruelapError
 from truelap.model.trial import Trial
 from truelap.render.comparison import answers, comparison_document
-from truelap.render.document import Document
+from truelap.render.document import Document, visible
 
 if TYPE_CHECKING:
     import polars as pl
@@ -86,7 +86,7 @@ class Comparison(Result):
         return data | {"summary": " ".join(answers(data))}
 
     def __repr__(self) -> str:
-        return f"<Comparison: {self.to_dict()['summary']}>"
+        return f"<Comparison: {visible(self.to_dict()['summary'])}>"
 
     def _document(self, **view: Any) -> Document:
         return comparison_document(self.to_dict(**view))

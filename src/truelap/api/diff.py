@@ -19,7 +19,7 @@ from truelap.model.view import View
 from truelap.readers.paths import PathLike
 from truelap.render import ratios
 from truelap.render.diff import diff_document, summary
-from truelap.render.document import Document
+from truelap.render.document import Document, visible
 
 Source = Profile | Comparison | PathLike | Iterable[PathLike]
 
@@ -63,7 +63,7 @@ class Diff(Result):
         return deepcopy(self._data)
 
     def __repr__(self) -> str:
-        return f"<Diff: {self._data['summary']}>"
+        return f"<Diff: {visible(self._data['summary'])}>"
 
     def _document(self, **view: Any) -> Document:
         return diff_document(self._data, View(**view).top)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from truelap.api.result import Result
 from truelap.errors import TruelapError
 from truelap.model.view import View
-from truelap.render.document import Document
+from truelap.render.document import Document, visible
 
 if TYPE_CHECKING:
     import polars as pl
@@ -111,7 +111,7 @@ class Profile(Result):
         return data
 
     def __repr__(self) -> str:
-        return f"<Profile: {self._analysed.headline if self._analysed else 'recording'}>"
+        return f"<Profile: {visible(self._analysed.headline) if self._analysed else 'recording'}>"
 
     @property
     def _tables(self) -> "Tables":

@@ -1,5 +1,6 @@
 """The options that several verbs share, and what is done with them."""
 
+import os
 import tempfile
 import webbrowser
 from collections.abc import Callable, Iterable
@@ -69,6 +70,12 @@ class Destination:
             result.save(page, **view)
         if not webbrowser.open(page.absolute().as_uri()):
             typer.echo(f"truelap: found no browser; the page is {page}", err=True)
+
+
+def files_named_in(program: Iterable[str]) -> list[Path]:
+    """The script, and each file among its arguments, as in `data.csv` or `--config=run.json`."""
+    names = (name for word in program for name in (word, word.partition("=")[2]))
+    return [Path(name) for name in names if os.path.isfile(name)]
 
 
 def gate(check: Callable[[], None]) -> None:

@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 import truelap
-from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, gate
+from truelap.cli.options import (
+    By,
+    Destination,
+    Format,
+    Open,
+    Outputs,
+    Sort,
+    Top,
+    files_named_in,
+    gate,
+)
 from truelap.model.run_folder import RUN_DIR_VARIABLE
 from truelap.model.view import View
 
@@ -75,7 +85,7 @@ def run(
     command = any_command(program) if is_command else python_command(program, is_module=module)
     view, destination = View(by, sort, top), Destination(format, output, quiet, open)
     options = Options(shapes, lines, only, verbose, step_range(steps), delay, duration)
-    destination.check(truelap.Profile, [Path(program[0])])
+    destination.check(truelap.Profile, files_named_in(program))
     with new_run(run_dir or os.environ.get(RUN_DIR_VARIABLE) or None, options, command) as folder:
         status = launch(command, folder, options.for_view(view), keep_stdout=format == "table")
         profile = truelap.load(folder)

@@ -1,12 +1,11 @@
 """`truelap syncs`."""
 
 import warnings
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from truelap.cli.options import Destination, Format, Open, Outputs, gate
+from truelap.cli.options import Destination, Format, Open, Outputs, files_named_in, gate
 from truelap.cli.run import Module, Program
 from truelap.errors import TruelapError, TruelapWarning, require
 
@@ -31,7 +30,7 @@ def syncs(
 
     command = python_command(program, is_module=module)
     destination = Destination(format, output, open=open)
-    destination.check(Syncs, [Path(program[0])])
+    destination.check(Syncs, files_named_in(program))
     require("torch", extra="torch")
     outcome = search_program(command, keep_stdout=format == "table")
     result = Syncs(lambda: outcome.found)

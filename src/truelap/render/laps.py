@@ -22,7 +22,7 @@ def lap_blocks(tables: "Tables", view: View) -> Document:
     # Imported here, so that a program can print its own laps without starting Polars' threads.
     from truelap.analysis.laps import lap_tree
 
-    tree = lap_tree(tables.recording)
+    tree = lap_tree(tables.outline)
     return [tree_table(tree, 0 if view.top == 0 else max(_TOP, view.top or 0))] if tree else []
 
 

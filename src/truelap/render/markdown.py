@@ -9,7 +9,8 @@ from truelap.render.document import Block, Bullets, Document, Paragraph, Table, 
 
 # Only what could start markup is escaped, so `aten::copy_` stays readable as source too.
 _MARKUP = re.compile(
-    r"[\\`*|$~@]|(?<![^\W_])_|\](?=[(\[:])|:(?=//)|(?<=www)\.|^[#+=-]|(?<=^\d)[.)]"
+    r"[\\`*|$~@]|(?<![^\W_])_|\](?=[(\[:])|:(?=//)|(?<=www)\."
+    r"|^[#=]|^[+-](?!\d)|(?<=^\d)[.)](?!\d)"
 )
 
 
