@@ -164,13 +164,13 @@ def test_the_journal_of_a_long_run_stays_small_and_exact(tmp_path, monkeypatch):
     with truelap.profile(quiet=True, run_dir=tmp_path, only="fallbacks") as profile:
         session = sys.modules["truelap.capture.session"]._sessions[-1]
         for _ in range(500):
-            with truelap.lap("work"), truelap.accelerated("lib", "solve") as call:
-                call.fall_back("no kernel")
+            with truelap.lap("work"), truelap.accelerated("lib", "solve"):
+                pass
             session.flush()
             session.journal.keep_small()
     [path] = journals_of(next(tmp_path.iterdir()))
     assert path.stat().st_size < 30_000  # Each flush writes over 400 bytes.
-    assert profile.laps()["calls"].item() == profile.fallbacks()["fallback_calls"].item() == 500
+    assert profile.laps()["calls"].item() == profile.fallbacks()["accelerated_calls"].item() == 500
 
 
 def test_half_a_line_and_a_cut_trace_cost_only_themselves(tmp_path):

@@ -45,6 +45,7 @@ def test_children_of_every_kind_give_their_laps_and_fallbacks(tmp_path):
             thread.start(), thread.join()
             import joblib
             joblib.Parallel(2)(joblib.delayed(work)("joblib") for _ in range(3))
+            joblib.externals.loky.get_reusable_executor().shutdown()
             os.execv(sys.executable, [sys.executable, __file__, "exec"])
     """
     data, _ = profiled(tmp_path, source)

@@ -68,8 +68,15 @@ def test_a_window_that_never_opens_says_why():
 
 @pytest.mark.parametrize(
     "options",
-    [{"steps": "5:5"}, {"steps": "x"}, {"steps": 3}, {"delay": -1}, {"duration": 0}]
-    + [{"steps": "1:2", "delay": 1}, {"only": "fallbacks", "delay": 1}],
+    [
+        {"steps": "5:5"},
+        {"steps": "x"},
+        {"steps": 3},
+        {"delay": -1},
+        {"duration": 0},
+        {"steps": "1:2", "delay": 1},
+        {"only": "fallbacks", "delay": 1},
+    ],
 )
 def test_a_window_that_makes_no_sense_is_refused(options):
     with pytest.raises(truelap.TruelapError), truelap.profile(**options):
@@ -190,12 +197,12 @@ def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
             while len(finished) < until:
                 action()
 
-        import gc; gc.freeze()
+        import gc; gc.freeze(), gc.set_threshold(10)
         with truelap.profile(quiet=True) as profile:
             finished = session._sessions[0].windows.finished
-            go_on(train, 80)
-            go_on(lambda: compiled(x), 130)
-            go_on(lambda: Slow.apply(model(x)).sum().backward(), 180)
+            go_on(train, 60)
+            go_on(lambda: compiled(x), 160)
+            go_on(lambda: Slow.apply(model(x)).sum().backward(), 210)
             threads = [threading.Thread(target=go_on, args=[lambda: x @ x, 240]) for _ in "ab"]
             [it.start() for it in threads], [it.join() for it in threads]
         print(len(finished) >= 240, {note["kind"] for note in profile.to_dict()["notes"]})

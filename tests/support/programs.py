@@ -11,7 +11,7 @@ TRUELAP = [sys.executable, "-m", "truelap"]
 
 
 def execute(*command, **options):
-    options = {"capture_output": True, "text": True, "timeout": 240} | options
+    options = {"capture_output": True, "text": True, "timeout": 180} | options
     return subprocess.run([str(part) for part in command], check=False, **options)
 
 

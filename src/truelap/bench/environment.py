@@ -1,14 +1,12 @@
-"""What a measurement ran on, so that a later diff can tell whether that has changed."""
+"""The machine, libraries and devices of a measurement."""
 
-import os
 import platform
-import re
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from truelap.devices import jax as jax_devices
+from truelap.model.machine import machine
 
 _LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "onnxruntime", "sklearn", "pykeops")
 
@@ -18,21 +16,12 @@ def environment() -> dict[str, Any]:
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return {
         "command": list(sys.orig_argv),
-        "host": platform.node(),
+        **machine(),
         "platform": platform.platform(),
-        "processor": _processor(),
-        "cores": os.cpu_count(),
         "devices": _devices(),
         "versions": {"python": platform.python_version()}
         | {name: str(version) for name, version in versions.items() if version},
     }
-
-
-def _processor() -> str:
-    with suppress(OSError):
-        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
-            return found[1]
-    return platform.processor() or platform.machine()
 
 
 def _devices() -> list[str]:

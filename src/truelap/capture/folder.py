@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import platform
 import shutil
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any
 from truelap.capture.options import Options
 from truelap.capture.process import job_identity, rank_in_environment, warn
 from truelap.errors import TruelapError
+from truelap.model.machine import machine
 from truelap.model.run_folder import REQUEST_FILE, RUN_FILE, facts_of
 
 if sys.platform != "win32":
@@ -85,7 +85,7 @@ def _make(parent: str | os.PathLike[str] | None, facts: Mapping[str, object]) ->
         Path(parent).mkdir(parents=True, exist_ok=True)
     prefix = "truelap-" if parent is None else time.strftime("run-%Y%m%d-%H%M%S-")
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
-    facts = {**facts, "host": platform.node(), "started_ns": time.time_ns()}
+    facts = {**facts, **machine(), "started_ns": time.time_ns()}
     (folder / RUN_FILE).write_text(json.dumps(facts))
     return folder
 

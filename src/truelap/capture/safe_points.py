@@ -6,11 +6,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 
 from truelap import devices
 from truelap.capture.handlers import HiddenHandlers
+from truelap.capture.stacks import intrudes, outwards, top_frames
 
 _MAY_BE_IN_NATIVE_CODE = ("torch.", "jax.", "truelap.capture.")
 _PLAIN_PYTHON = (
@@ -33,7 +34,7 @@ _MOST_CALLS_FOLLOWED = 20_000
 
 def is_safe(frame: FrameType | None) -> bool:
     """Whether a stack has no operator, backward pass, compilation or graph capture under way."""
-    for each in _outwards(frame):
+    for each in outwards(frame):
         module = f"{each.f_globals.get('__name__')}."
         if module.startswith(_MAY_BE_IN_NATIVE_CODE) and not module.startswith(_PLAIN_PYTHON):
             return False
@@ -44,13 +45,13 @@ def is_safe(frame: FrameType | None) -> bool:
 
 def programs_frame() -> FrameType | None:
     """The frame that called into truelap."""
-    frames = _outwards(sys._getframe(1))
+    frames = outwards(sys._getframe(1))
     return next((it for it in frames if it.f_globals.get("__name__", "")[:8] != "truelap."), None)
 
 
 def is_importing(thread: threading.Thread) -> bool:
     """Whether a thread is in the middle of loading an installed package."""
-    frames = _outwards(sys._current_frames().get(thread.ident or 0))
+    frames = outwards(top_frames().get(thread.ident or 0))
     return any(
         it.f_code.co_name == "<module>"
         and "-packages" in it.f_code.co_filename
@@ -61,16 +62,10 @@ def is_importing(thread: threading.Thread) -> bool:
 
 def others_may_be_in_operators() -> bool:
     """Whether any other thread is doing more than to wait in the standard library."""
-    frames = sys._current_frames()
+    frames = top_frames()
     others = (it for it in threading.enumerate() if it is not threading.current_thread())
     files = (frames[it.ident].f_code.co_filename for it in others if it.ident in frames)
     return any("-packages" in it or not it.startswith(_STANDARD_LIBRARY) for it in files)
-
-
-def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 class Interrupter:
@@ -99,6 +94,7 @@ class Interrupter:
             self._unanswered_since = now
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
+    @intrudes
     def _interrupted(self, number: int, frame: FrameType | None) -> None:
         self._unanswered_since = None
         if is_safe(frame):
@@ -107,6 +103,7 @@ class Interrupter:
             self._calls_left = _MOST_CALLS_FOLLOWED
             sys.setprofile(self._follow)
 
+    @intrudes
     def _follow(self, frame: FrameType, event: str, _: object) -> None:
         self._calls_left -= 1
         is_out = (

@@ -61,6 +61,8 @@ class Session:
         if _sessions:
             _sessions[-1]._stand_down()
         _sessions.append(self)
+        if self.is_block:
+            self.journal.begin()
         self._stand_up()
 
     def finish(self, *, is_exiting: bool = False) -> None:

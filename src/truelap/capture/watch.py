@@ -13,6 +13,7 @@ from truelap.capture.handlers import HiddenHandlers, die_of
 from truelap.capture.patches import Patches
 from truelap.capture.process import warn
 from truelap.capture.safe_points import Interrupter
+from truelap.capture.stacks import intrudes
 from truelap.capture.ticker import Ticker
 from truelap.model.run_folder import REQUEST_FILE
 from truelap.timing import steps
@@ -39,7 +40,7 @@ class Watch:
             self._patches.before(os, name, end)
         self._patches.on_undo(steps.listen(self._at_step_or_lap))
         self._handlers = HiddenHandlers(self._patches)
-        self._handlers.add("SIGUSR2", lambda *_: request_window(session.run))
+        self._handlers.add("SIGUSR2", self._requested)
         self._interrupter = Interrupter(self._handlers, lambda: self._safely(session.windows.act))
         if not session.is_worker:
             self.outlive_sigterm()
@@ -57,6 +58,7 @@ class Watch:
         """Put the signals and functions back."""
         self._patches.undo()
 
+    @intrudes
     def _at_step_or_lap(self, is_step: bool) -> None:
         windows = self._session.windows
         self._safely(windows.end_step if is_step else windows.begin_lap)
@@ -79,6 +81,11 @@ class Watch:
             return self._request.stat().st_size
         return 0
 
+    @intrudes
+    def _requested(self, number: int, _: object) -> None:
+        request_window(self._session.run)
+
+    @intrudes
     def _terminated(self, number: int, _: object) -> None:
         if self._session.windows.is_acting:
             self._session.windows.afterwards = lambda: self._terminated(number, None)

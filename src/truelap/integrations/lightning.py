@@ -63,7 +63,7 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
         self._recording.close()
         self._ends_a_step = _ENDS_A_STEP.get(getattr(stage, "value", stage), self._ends_a_step)
         if not is_recording():
-            options = {"quiet": bool(self.filename)} | self._options
+            options: dict[str, Any] = {"quiet": bool(self.filename)} | self._options
             if local_rank:
                 options |= {"quiet": True, "output": ()}
             self.result = self._recording.enter_context(truelap.profile(**options))

@@ -7,6 +7,7 @@ Dynamo switches itself on and off around each call and each graph, and those swi
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from truelap.capture.patches import Around
 from truelap.capture.sources import dynamo
 from truelap.capture.sources.ledger import FallbackSource, Mark, System, mark
+from truelap.capture.stacks import hide_intruders
 from truelap.model.fallbacks import TORCH_COMPILE, Outcome
 from truelap.model.user_code import user_line
 
@@ -49,6 +51,8 @@ class TorchCompileSource(FallbackSource):
 
     def attach(self) -> None:
         """Take whichever of the private hooks this version has."""
+        with suppress(AttributeError):
+            hide_intruders(self.module)
         self._thread = _Thread()
         self._breaks: dict[str, set[str]] = {}
         self._why_eager: dict[str, str] = {}

@@ -24,7 +24,7 @@ from truelap.readers.run.process import Process
 from truelap.readers.run.window import read_window
 from truelap.readers.source import Progress
 
-_METADATA = ("command", "host")
+_METADATA = ("command", "host", "processor", "cores")
 
 
 @dataclass(frozen=True, eq=False)

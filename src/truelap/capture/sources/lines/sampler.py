@@ -1,12 +1,12 @@
 """Look at each thread's line now and then."""
 
-import sys
 import threading
 import time
 
 from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
+from truelap.capture.stacks import outwards, top_frames
 from truelap.capture.ticker import Ticker
-from truelap.model.user_code import user_frame
+from truelap.model.user_code import is_users
 
 _PERIOD_S = 0.002
 
@@ -31,9 +31,10 @@ class Sampler:
     def _look(self) -> None:
         if self.is_full:
             return
-        frames, now = sys._current_frames(), time.time_ns()
+        frames, now = top_frames(), time.time_ns()
         for thread in threading.enumerate():
-            top = frames.get(thread.ident or 0)
-            if top and thread.native_id and (frame := user_frame(top)) and frame.f_lineno:
-                line = (frame.f_code.co_filename, frame.f_lineno)
+            stack = outwards(frames.get(thread.ident or 0))
+            frame = next((it for it in stack if is_users(it.f_code.co_filename)), None)
+            if thread.native_id and frame and (number := frame.f_lineno):
+                line = (frame.f_code.co_filename, number)
                 self._marks.append(Mark(thread.native_id, now, now, line))

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
+from truelap.capture.stacks import intrudes
 from truelap.model.user_code import is_users, user_frame
 
 Trace = Callable[[FrameType, str, Any], Any]
@@ -77,6 +78,7 @@ class _Thread:
         self._since = self._last_move = 0
         self._modules: list[tuple[str, int]] = []
 
+    @intrudes
     def on_call(self, frame: FrameType, event: str, _: object) -> Trace | None:
         if not self._tracer.running:
             sys.settrace(None)
@@ -91,6 +93,7 @@ class _Thread:
         frame.f_trace_lines = False
         return self._in_module
 
+    @intrudes
     def in_line(self, frame: FrameType, event: str, _: object) -> Trace | None:
         if not self._tracer.running:
             return None
@@ -111,6 +114,7 @@ class _Thread:
         self._line = (frame.f_code.co_filename, frame.f_lineno) if frame else None
         self._last_move = time_ns()
 
+    @intrudes
     def _in_module(self, frame: FrameType, event: str, _: object) -> Trace | None:
         if event == "return" and self._tracer.running:
             path, start = self._modules.pop()
