@@ -152,7 +152,7 @@ def middle_and_most(group: Ints, values: Ints, counts: Ints) -> tuple[Ints, Ints
         ordered.sort()
         ordered &= (1 << bits) - 1
     else:
-        ordered = values[np.lexsort((values, group))]
+        ordered = values[np.lexsort((values, group))].astype(np.int64, copy=False)
     counts = counts[counts > 0]
     ends = np.cumsum(counts)
     low, high = ordered[ends - counts // 2 - 1], ordered[ends - (counts + 1) // 2]
