@@ -190,7 +190,7 @@ def test_a_forked_child_does_not_spoil_its_parents_profile(tmp_path):
     profile = truelap.load(tmp_path / "run.truelap")
     calls = dict(profile.spans().filter(name="Softmax")["pid"].value_counts().iter_rows())
     assert calls.pop(done.stdout.strip()) == 5
-    assert list(calls.values()) in ([], [10])
+    assert list(calls.values()) == [10]
     assert profile.to_dict()["notes"] == []
 
 

@@ -1,69 +1,52 @@
 """The ONNX Runtime source in a long run, with the test opening and closing the windows."""
 
-import os
 import threading
-from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 
 import truelap
-from support.onnx_models import CPU, balances, by_name, mlp
+from support.onnx_models import CPU, balances, by_name, mlp, notes_of
+from truelap.capture.folder import new_run
 from truelap.capture.options import Options
+from truelap.capture.plans import Plan
 from truelap.capture.session import Session
-from truelap.capture.sources.ort import OrtSource, unprofiled, watched
-from truelap.model.fallbacks import CALLS
+from truelap.capture.sources.ort import unprofiled, watched
 
 FEED = {"x": np.ones((2, 64), np.float32)}
 UNPROFILED = "[in unprofiled runs of an ONNX model]"
 
 
 class Run:
-    """A real journal, with only this source, whose failures are raised."""
+    """A real session, whose windows open and close when the test says."""
 
     def __init__(self, folder):
-        self.folder, self.rows, self.windows = folder, {}, 0
-        self.journal = Session(folder, Options())
-        self.journal.write("start", pid=os.getpid())
-        (folder / "run.json").write_text("{}")
-        [self.home] = folder.glob("process-*")
-        session = SimpleNamespace(
-            options=Options(),
-            is_ours=True,
-            note=self.journal.note,
-            add_rows=self.add_rows,
-            attempt=lambda _, action: action(),
-        )
-        self.source = OrtSource(session, ort)
-        self.source.attach()
+        self.folder = folder
+        self.session = Session(folder, Options(delay=3600))
+        self.session.start()
+        self.home = self.session.journal.folder
 
-    def add_rows(self, table, rows):
-        self.rows.setdefault(table, []).extend(rows)
-        self.journal.write("rows", table=table, rows=rows)
+    def open(self, reason="asked"):
+        self.session.windows.plan = Plan(reason)
+        self.session.windows.resume()
 
-    def open(self):
-        self.windows += 1
-        self.window = self.home / f"window-{self.windows}"
-        self.window.mkdir()
-        self.source.open(self.window)
-
-    def close(self, keep=True):
-        self.source.close()
-        if keep:
-            self.journal.write("window", folder=self.window.name)
+    def close(self):
+        self.session.windows.interrupt()
 
     def finish(self):
-        self.source.patches.undo()
-        self.journal.write("end")
-        return truelap.load(self.folder)
+        self.session.finish()
+        profile = truelap.load(self.folder)
+        assert "source-failed" not in notes_of(profile.to_dict())
+        return profile
 
 
 @pytest.fixture
 def run(tmp_path):
-    run = Run(tmp_path)
-    yield run
-    run.source.patches.undo()
+    with new_run(tmp_path) as folder:
+        run = Run(folder)
+        yield run
+        run.session.finish()
 
 
 def made(**options):
@@ -84,7 +67,7 @@ def calls(profile):
 def test_a_delayed_window_has_only_its_own_runs(run):
     session = made()
     ran(session, 4)
-    run.source.flush()
+    run.session.flush()
     run.open()
     ran(session, 3)
     run.close()
@@ -107,10 +90,11 @@ def test_a_session_that_is_idle_through_one_window_is_profiled_in_the_next(run):
 
 @pytest.mark.parametrize("keep_first", [True, False])
 def test_a_later_window_times_whole_runs_and_the_first_runs_give_the_nodes(run, keep_first):
-    run.open()
+    # A window that was asked for is reported in place of those that were not.
+    run.open("asked" if keep_first else "start")
     session = made()
     ran(session, 4)
-    run.close(keep=keep_first)
+    run.close()
     ran(session, 10)
     run.open()
     ran(session, 3)
@@ -125,11 +109,13 @@ def test_a_later_window_times_whole_runs_and_the_first_runs_give_the_nodes(run, 
 def test_the_cost_of_a_missing_provider_reaches_the_journal_at_each_flush(run):
     with pytest.warns(UserWarning, match="Tensorrt"):
         session = made(providers=["TensorrtExecutionProvider", CPU])
+    costs = [0]
     for _ in range(2):
         ran(session, 2)
-        run.source.flush()
-    run.source.flush()
-    assert [(row["calls"], row["ns"] > 0) for row in run.rows[CALLS]] == [(1, 0), (0, 1), (0, 1)]
+        run.session.flush()
+        [row] = truelap.load(run.folder).to_dict()["fallbacks"]
+        assert (row["fallback_calls"], row["fallback_ns"] > costs[-1]) == (1, True)
+        costs.append(row["fallback_ns"])
 
 
 def test_a_server_that_makes_sessions_between_windows_keeps_nothing_of_them(run):
@@ -137,7 +123,7 @@ def test_a_server_that_makes_sessions_between_windows_keeps_nothing_of_them(run)
     run.close()
     for _ in range(5):
         ran(made(), 2)
-    run.source.flush()
+    run.session.flush()
     assert not list(run.home.rglob("profile*.json"))
 
 
@@ -153,7 +139,7 @@ def test_windows_and_flushes_beside_running_threads(run, monkeypatch):
 
     def flush():
         while not done.wait(0.001):
-            run.source.flush()
+            run.session.flush()
 
     run.open()
     shared = made()
@@ -163,8 +149,8 @@ def test_windows_and_flushes_beside_running_threads(run, monkeypatch):
         thread.start()
     for place in range(100):
         done.wait(0.002)
-        run.close(keep=place < 3)
-        run.open()
+        run.close()
+        run.open("asked" if place < 2 else "start")
     done.set()
     for thread in threads:
         thread.join()

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import truelap
 from support.onnx_models import (
     CPU,
     WEBGPU,
@@ -85,6 +86,37 @@ def test_a_long_run_is_counted_to_its_end(tmp_path):
     data = json.loads(cli("run", *flags, program, cwd=tmp_path, env=webgpu_environment()).stdout)
     check_fallbacks(data, 150)
     assert "timed whole" in notes_of(data)["estimated"]
+
+
+def test_a_killed_server_has_left_its_fallbacks(tmp_path):
+    saved(tmp_path, split())
+    wait_then_die = """\
+    import glob, os, time
+    while not any("Normalizer" in open(it).read() for it in glob.glob("runs/*/*/journal.jsonl")):
+        time.sleep(0.1)
+    os.kill(os.getpid(), 9)
+    """
+    program = script(tmp_path, PROGRAM + wait_then_die)
+    flags = ["--only", "fallbacks", "--run-dir", "runs", "--quiet"]
+    cli("run", *flags, program, cwd=tmp_path, env=webgpu_environment())
+    data = truelap.load(tmp_path / "runs").to_dict()
+    check_fallbacks(data, 3)
+    assert "cut-short" in notes_of(data)
+
+
+def test_the_workers_of_a_pool_report_before_they_are_killed(tmp_path):
+    saved(tmp_path, split())
+    script(tmp_path, PROGRAM, "work.py")
+    source = """
+        import multiprocessing, runpy
+        def work():
+            runpy.run_path("work.py")
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(work)
+    """
+    program = script(tmp_path, source)
+    done = cli("run", "--format", "json", program, cwd=tmp_path, env=webgpu_environment())
+    check_fallbacks(json.loads(done.stdout), 3)
 
 
 def test_a_provider_that_fails_as_it_starts(tmp_path):

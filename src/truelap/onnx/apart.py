@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from truelap.errors import TruelapError
+from truelap.model.run_folder import unrecorded_environment
 from truelap.onnx.job import Job, Measured
 
 STAGES = ("reading", "creating", "running", "timing", "profiling")
@@ -36,7 +37,7 @@ def measure_apart(job: Job, advance: Callable[[float], None]) -> Measured:
             stdin=question,
             stdout=log,
             stderr=log,
-            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "TRUELAP_DISABLE": "1"},
+            env=unrecorded_environment() | {"ORT_DISABLE_TELEMETRY": "1", "TRUELAP_DISABLE": "1"},
         ) as child,
     ):
         try:

@@ -28,6 +28,7 @@ _RUN_METHODS = (
     *("run", "run_async", "run_with_iobinding"),
     *("run_with_ort_values", "run_with_ortvaluevector"),
 )
+_FEWEST_SAMPLE_RUNS = 3
 _OLDER_SESSION = (
     "An ONNX Runtime session that was made before the recording began has no nodes and no "
     "fallbacks here. The runtime profiles a session only from its creation: create it while "
@@ -56,7 +57,6 @@ class OrtSource(Source):
 
     def forget(self) -> None:
         """Start from nothing, as a forked child must: its parent reports what came before."""
-        self._home: Path | None = None
         self._scratch: Path | None = None
         self._current: WeakKeyDictionary[Any, Account] = WeakKeyDictionary()
         self._errors: WeakKeyDictionary[Any, tuple[list[str], str]] = WeakKeyDictionary()
@@ -65,7 +65,6 @@ class OrtSource(Source):
 
     def open(self, window: Path) -> None:
         """The profiles that end from now on go into this window."""
-        self._home = window.parent
         if not self.session.options.only:
             self._accounts.open(window)
 
@@ -74,7 +73,13 @@ class OrtSource(Source):
         self._accounts.close()
 
     def flush(self) -> None:
-        """Hand over the fallbacks so far. No other source's flush waits for a profile's study."""
+        """Hand over the fallbacks so far. Only a worker waits for a profile to be studied."""
+        if self.session.is_worker:
+            # It may be killed as soon as it has sent the result that this flush precedes.
+            self._accounts.end_samples(1)
+            self._accounts.study(wait=True)
+            return
+        self._accounts.end_samples(_FEWEST_SAMPLE_RUNS)
         self._accounts.flush()
         if self._accounts.unstudied():
             # No thread can start as the interpreter exits; `_finish` then does the work.
@@ -110,6 +115,7 @@ class OrtSource(Source):
         )
         by_options = options and getattr(options, "has_providers", bool)()
         watched.wants_operators = not self.session.options.only and self._accounts.has_room()
+        watched.is_sample = self.session.is_worker or not watched.wants_operators
         if watched.wants_operators or accelerators(watched.asked) or by_options:
             watched.folder = self._new_folder()
             if not watched.is_programs_own:
@@ -205,7 +211,9 @@ class OrtSource(Source):
         with self._lock:
             if self._scratch is None:
                 # Inside the run's folder, it goes with the rest even if the program is killed.
-                self._scratch = Path(tempfile.mkdtemp(prefix="onnxruntime-", dir=self._home))
+                home = self.session.journal.folder
+                home.mkdir(exist_ok=True)
+                self._scratch = Path(tempfile.mkdtemp(prefix="onnxruntime-", dir=home))
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def _finish(self) -> None:

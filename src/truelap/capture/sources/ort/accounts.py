@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from truelap.capture.sources.ort.explain import Explainer
 from truelap.capture.sources.ort.sample import Sample
 from truelap.capture.sources.ort.tally import Tally
-from truelap.capture.sources.ort.unprofiled import MOST_SPANS, Unprofiled
+from truelap.capture.sources.ort.unprofiled import Unprofiled
 from truelap.capture.sources.ort.watched import Watched
 from truelap.model.fallbacks import CALLS
 from truelap.model.notes import counted
@@ -41,11 +41,12 @@ class Account:
     """A window has seen it run and has none of its nodes, so the first runs must stand in."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Window:
     folder: Path
     opened_ns: int
     unprofiled: Unprofiled
+    has_sessions: bool = False
 
 
 class Accounts:
@@ -81,6 +82,7 @@ class Accounts:
             if watched.wants_operators:
                 self._waiting.append(watched)
                 self._waiting_events += watched.events
+        self._start_the_windows_clock()
         return account
 
     def count_run(self, account: Account, ns: int, *, failed: bool) -> None:
@@ -101,7 +103,9 @@ class Accounts:
     def open(self, folder: Path) -> None:
         """Sessions are profiled whether or not a window is open; this says where they go."""
         now = time.time_ns()
-        self._window = _Window(folder, now, Unprofiled(now))
+        self._window = _Window(folder, now, Unprofiled(now, is_worker=self._session.is_worker))
+        if self._accounts:
+            self._start_the_windows_clock()
 
     def close(self) -> None:
         """End each profile that has runs in the window, and put it there."""
@@ -112,6 +116,15 @@ class Accounts:
             for place, watched in enumerate(list(self._waiting)):
                 self._collect(watched, window, window.folder / f"onnxruntime-{place}.json")
             window.unprofiled.write(window.folder / "onnxruntime-unprofiled.json")
+
+    def end_samples(self, fewest_runs: int) -> None:
+        """Fallbacks are known only from a profile that has ended."""
+        with self._lock:
+            for account in self._accounts:
+                watched = account.watched
+                is_enough = watched.runs - watched.inherited_runs >= fewest_runs
+                if watched.is_sample and account.tally.needs_sample and is_enough:
+                    watched.stop()
 
     def unstudied(self) -> list[Account]:
         """The sessions whose profiles have ended, and have yet to be summed."""
@@ -155,13 +168,19 @@ class Accounts:
             noted.add(message)
             self._session.note(kind, message)
 
+    def _start_the_windows_clock(self) -> None:
+        """A window's time runs from when there is something to record."""
+        if (window := self._window) and not window.has_sessions:
+            window.has_sessions = True
+            self._session.windows.profiler_started()
+
     def _keep_unprofiled(self, account: Account, ns: int) -> None:
         watched, window, now = account.watched, self._window, time.time_ns()
         if window is None:
             return
         name = f"unprofiled runs of {watched.label}"
         if not window.unprofiled.add(name, now - ns, now):
-            self.note("capped", f"A window has only its first {MOST_SPANS:,} unprofiled runs.")
+            self.note("capped", f"A window has only its first {window.unprofiled.room:,} unprofiled runs.")
         if watched.runs:
             account.owes_first_runs = (
                 bool(watched.folder) and watched.last_run_ns < window.opened_ns
@@ -184,6 +203,7 @@ class Accounts:
                 with raw.open("rb") as events:
                     facts = replace(watched.facts, since_ns=window.opened_ns)
                     write_profile(events, target, watched.start_ns, facts)
+                self._session.windows.count_events(watched.events * has_runs)
             self._stop_waiting(watched)
         elif is_new:
             creation = (watched.start_ns, watched.created_ns, watched.thread)

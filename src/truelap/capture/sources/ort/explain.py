@@ -5,7 +5,6 @@ not be put back. Another process therefore starts the same session again, with i
 """
 
 import mmap
-import os
 import pickle
 import re
 import subprocess
@@ -17,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from truelap.model.onnx import CPU, DEEMED_FASTER, short_provider
+from truelap.model.run_folder import unrecorded_environment
 
 Providers = dict[str, dict[str, str]]
 """Each provider's name, in order, with its options."""
@@ -114,7 +114,7 @@ def _log(
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
-            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1", "TRUELAP_DISABLE": "1"},
+            env=unrecorded_environment() | {"ORT_DISABLE_TELEMETRY": "1", "TRUELAP_DISABLE": "1"},
         ) as child,
     ):
         assert child.stdin

@@ -30,6 +30,7 @@ def adopt(session: Any, new_folder: Callable[[], Path]) -> Watched | None:
         return None
     watched = copy.copy(parents)
     watched.folder, watched.inherited_runs = new_folder(), parents.runs
+    watched.is_sample = True
     _redirect(descriptor, watched.folder / "profile.json")
     guard(session, watched)
     return watched

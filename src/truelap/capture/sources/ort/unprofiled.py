@@ -8,19 +8,20 @@ from pathlib import Path
 
 from truelap.model.onnx import UNPROFILED, Facts, write_profile
 
-MOST_SPANS = 50_000
+MOST_SPANS, _MOST_IN_A_WORKER = 50_000, 5_000
 
 
 class Unprofiled:
     """One window's spans, written as a profile of the runtime's would be."""
 
-    def __init__(self, opened_ns: int) -> None:
+    def __init__(self, opened_ns: int, *, is_worker: bool) -> None:
+        self.room = _MOST_IN_A_WORKER if is_worker else MOST_SPANS
         self._opened_ns = opened_ns
         self._spans: list[tuple[str, int, int, int]] = []
 
     def add(self, name: str, start_ns: int, end_ns: int, thread: int | None = None) -> bool:
         """Returns whether there was room."""
-        if has_room := len(self._spans) < MOST_SPANS:
+        if has_room := len(self._spans) < self.room:
             start_us, end_us = (max(it - self._opened_ns, 0) // 1000 for it in (start_ns, end_ns))
             self._spans.append((name, thread or threading.get_native_id(), start_us, end_us))
         return has_room

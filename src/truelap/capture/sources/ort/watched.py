@@ -17,7 +17,7 @@ from truelap.model.onnx import EVENT_BUDGET, UNNAMED, Facts, accelerators, profi
 _EVENTS_BESIDE_NODES = 2
 _BYTES_AN_EVENT = 2_000
 _LEAST_NS_AN_EVENT = 5_000
-_SAMPLE_RUNS, _FEWEST_SAMPLE_RUNS, _SAMPLE_NS = 50, 3, 500_000_000
+_SAMPLE_RUNS = 50
 
 
 class Watched:
@@ -29,7 +29,9 @@ class Watched:
         self.folder: Path | None = None
         """Where its profile is written, if it is profiled."""
         self.wants_operators = False
-        """Whether a window is still to get the profile. Fallbacks need only a few runs of it."""
+        """Whether a window is still to get the profile."""
+        self.is_sample = False
+        """Whether a few runs will do: for fallbacks alone, and in each of many workers."""
         self.is_recording = False
         self.start_ns = self.created_ns = time.time_ns()
         self.thread = threading.get_native_id()
@@ -79,10 +81,7 @@ class Watched:
 
     def is_full(self) -> bool:
         """Whether the profile has had its share of memory, or is a large enough sample."""
-        if not self.wants_operators and (
-            self.runs >= _SAMPLE_RUNS
-            or (self.runs >= _FEWEST_SAMPLE_RUNS and self._run_ns >= _SAMPLE_NS)
-        ):
+        if self.is_sample and self.runs - self.inherited_runs >= _SAMPLE_RUNS:
             return True
         # Nothing says how often a loop has gone round, but its events take time and memory.
         if self.size.has_bodies and self._run_ns >= EVENT_BUDGET * _LEAST_NS_AN_EVENT:
