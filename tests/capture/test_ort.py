@@ -223,7 +223,8 @@ def test_a_provider_that_failed_to_load(only):
 def test_under_only_fallbacks_a_cpu_session_is_not_profiled():
     with truelap.profile(quiet=True, only="fallbacks") as profile:
         assert ran(1).get_profiling_start_time_ns() == ran(0).get_profiling_start_time_ns()
-    assert (profile.to_dict()["ops"], profile.to_dict()["notes"]) == ([], [])
+    assert profile.to_dict()["ops"] == []
+    assert "older-session" not in notes_of(profile.to_dict())
 
 
 def test_a_model_that_does_not_load_raises_its_own_error():

@@ -8,11 +8,12 @@ import pytest
 
 import truelap
 from support.onnx_models import CPU, balances, by_name, mlp, notes_of
+from truelap.capture import attached
 from truelap.capture.folder import new_run
 from truelap.capture.options import Options
 from truelap.capture.plans import Plan
 from truelap.capture.session import Session
-from truelap.capture.sources.ort import unprofiled, watched
+from truelap.capture.sources.ort import OrtSource, unprofiled, watched
 
 FEED = {"x": np.ones((2, 64), np.float32)}
 UNPROFILED = "[in unprofiled runs of an ONNX model]"
@@ -42,8 +43,9 @@ class Run:
 
 
 @pytest.fixture
-def run(tmp_path):
-    with new_run(tmp_path) as folder:
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(attached, "SOURCES", [OrtSource])
+    with new_run(tmp_path, Options()) as folder:
         run = Run(folder)
         yield run
         run.session.finish()
@@ -104,6 +106,18 @@ def test_a_later_window_times_whole_runs_and_the_first_runs_give_the_nodes(run, 
     first_runs = {(it["op"], it["runs"]) for it in profile.to_dict()["first_runs"]}
     assert first_runs == (set() if keep_first else {("Softmax", 4), ("FusedGemm", 4)})
     assert ("The first 4 runs of an ONNX model" in profile.render()) != keep_first
+
+
+def test_a_later_window_with_nothing_else_leaves_the_first_as_the_report(run):
+    run.open("start")
+    session = made()
+    ran(session, 4)
+    run.close()
+    run.open("later")
+    ran(session, 200)
+    run.close()
+    found = calls(run.finish())
+    assert (found["Softmax"], UNPROFILED in found) == (4, False)
 
 
 def test_the_cost_of_a_missing_provider_reaches_the_journal_at_each_flush(run):

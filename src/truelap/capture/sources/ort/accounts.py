@@ -21,11 +21,14 @@ from truelap.model.onnx import (
     enqueue_only,
     write_profile,
 )
+from truelap.model.run_folder import FEWEST_EVENTS
 
 if TYPE_CHECKING:
     from truelap.capture.session import Session
 
 _MOST_NOTES = 10
+_WEIGHT = 3
+"""How many of a window's events one of the runtime's counts as, so the window fills first."""
 MOST_SESSIONS = 200
 MOST_EVENTS = 3 * EVENT_BUDGET
 """Of all the sessions whose profiles wait for a window to close."""
@@ -96,7 +99,9 @@ class Accounts:
                 return
             before = watched.events
             watched.count_run(ns)
-            self._waiting_events += (watched.events - before) * watched.wants_operators
+            added = (watched.events - before) * watched.wants_operators
+            self._waiting_events += added
+            self._session.windows.count_events(_WEIGHT * added)
             if watched.is_full() or self._waiting_events >= MOST_EVENTS:
                 watched.stop()
 
@@ -115,7 +120,13 @@ class Accounts:
                 return
             for place, watched in enumerate(list(self._waiting)):
                 self._collect(watched, window, window.folder / f"onnxruntime-{place}.json")
-            window.unprofiled.write(window.folder / "onnxruntime-unprofiled.json")
+            # Nobody asked for a later window, and whole runs alone would only dilute the first.
+            whole = self._session.windows.open
+            if not (whole and whole.plan.reason == "later" and whole.written < FEWEST_EVENTS):
+                window.unprofiled.write(window.folder / "onnxruntime-unprofiled.json")
+                if left_out := window.unprofiled.left_out:
+                    runs = counted(left_out, "unprofiled run")
+                    self.note("capped", f"A window had no room for {runs} of ONNX models.")
 
     def end_samples(self, fewest_runs: int) -> None:
         """Fallbacks are known only from a profile that has ended."""
@@ -128,7 +139,12 @@ class Accounts:
 
     def unstudied(self) -> list[Account]:
         """The sessions whose profiles have ended, and have yet to be summed."""
-        wanted = (it for it in list(self._accounts) if it.tally.needs_sample or it.owes_first_runs)
+        # Summing a large profile would slow the very runs that a window is timing.
+        is_idle = self._window is None
+        accounts = list(self._accounts)
+        wanted = (
+            it for it in accounts if it.tally.needs_sample or (it.owes_first_runs and is_idle)
+        )
         return [it for it in wanted if it.watched.profile()]
 
     def study(self, *, wait: bool = False) -> None:
@@ -178,9 +194,7 @@ class Accounts:
         watched, window, now = account.watched, self._window, time.time_ns()
         if window is None:
             return
-        name = f"unprofiled runs of {watched.label}"
-        if not window.unprofiled.add(name, now - ns, now):
-            self.note("capped", f"A window has only its first {window.unprofiled.room:,} unprofiled runs.")
+        window.unprofiled.add(f"unprofiled runs of {watched.label}", now - ns, now)
         if watched.runs:
             account.owes_first_runs = (
                 bool(watched.folder) and watched.last_run_ns < window.opened_ns
@@ -189,7 +203,7 @@ class Accounts:
                 "first-runs",
                 f"Nodes are of the first {counted(watched.runs, 'run')} of {watched.label}: ONNX "
                 "Runtime profiles a session only once, and keeps every event in memory. Later "
-                f"runs are in [in {name}].",
+                "runs are only timed whole.",
             )
 
     def _collect(self, watched: Watched, window: _Window, target: Path) -> None:
@@ -203,7 +217,6 @@ class Accounts:
                 with raw.open("rb") as events:
                     facts = replace(watched.facts, since_ns=window.opened_ns)
                     write_profile(events, target, watched.start_ns, facts)
-                self._session.windows.count_events(watched.events * has_runs)
             self._stop_waiting(watched)
         elif is_new:
             creation = (watched.start_ns, watched.created_ns, watched.thread)

@@ -105,9 +105,11 @@ class Watched:
 
     def profile(self) -> Path | None:
         """The file, once it is whole."""
-        if self.folder is None or (self.is_recording and not self.is_gone):
-            return None
-        return next(filter(_is_whole, self.folder.glob("profile*.json")), None)
+        # Another thread may discard it at any moment.
+        if (folder := self.folder) and (self.is_gone or not self.is_recording):
+            with suppress(OSError):
+                return next(filter(_is_whole, folder.glob("profile*.json")), None)
+        return None
 
     def reasons(self, explainer: Explainer) -> dict[str, str]:
         """Why the runtime leaves nodes of this model on the CPU."""
@@ -124,10 +126,9 @@ class Watched:
 
 
 def _is_whole(profile: Path) -> bool:
-    with suppress(OSError), profile.open("rb") as file:
+    with profile.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - len("\r\n]\r\n"), 0))
         return file.read().rstrip().endswith(b"\n]")
-    return False
 
 
 def _peak_bytes() -> int | None:
