@@ -69,23 +69,16 @@ def test_live_with_the_same_results_and_nothing_more_logged(tmp_path):
     assert by_name(data["fallbacks"])["Normalizer"]["causes"][0]["source"].endswith("program.py:5")
 
 
-def test_only_fallbacks_and_verbose(tmp_path):
+def test_only_fallbacks_counts_a_long_run_to_its_end_and_verbose_speaks_first(tmp_path):
     saved(tmp_path, split())
     flags = ["--only", "fallbacks", "-v", "--format", "json"]
-    done = cli("run", *flags, script(tmp_path, PROGRAM), cwd=tmp_path, env=webgpu_environment())
-    data = json.loads(done.stdout)
-    check_fallbacks(data, 3)
-    assert data["ops"] == []
-    assert done.stderr.index(REASON) < done.stderr.index("sum")
-
-
-def test_a_long_run_is_counted_to_its_end(tmp_path):
-    saved(tmp_path, split())
     program = script(tmp_path, PROGRAM.replace("range(3)", "range(150)"))
-    flags = ["--only", "fallbacks", "--format", "json"]
-    data = json.loads(cli("run", *flags, program, cwd=tmp_path, env=webgpu_environment()).stdout)
+    done = cli("run", *flags, program, cwd=tmp_path, env=webgpu_environment())
+    data = json.loads(done.stdout)
     check_fallbacks(data, 150)
     assert "timed whole" in notes_of(data)["estimated"]
+    assert data["ops"] == []
+    assert done.stderr.index(REASON) < done.stderr.index("sum")
 
 
 def test_a_killed_server_has_left_its_fallbacks(tmp_path):
