@@ -1,0 +1,75 @@
+"""What `truelap run` costs a long job: in memory, outside a window, and inside one."""
+
+import statistics
+import time
+from contextlib import nullcontext
+from functools import partial
+
+import torch
+from harness import SCRATCH, TRUELAP, Targets, side_by_side
+
+import truelap
+
+LOOP = """
+import sys, time, torch, truelap
+x, end = torch.ones(8), time.monotonic() + float(sys.argv[1])
+while time.monotonic() < end:
+    with truelap.lap("step"):
+        for _ in range(500):
+            x.add(x)
+    truelap.step()
+"""
+
+torch.set_num_threads(1)
+model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8)))
+optimiser = torch.optim.Adam(model.parameters())
+
+
+def step(batch):
+    with truelap.lap("forward"):
+        loss = model(batch).sum()
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+
+
+def seconds_a_step(batch, steps):
+    start = time.perf_counter()
+    for _ in range(steps):
+        step(batch)
+    return (time.perf_counter() - start) / steps
+
+
+def batch_for(seconds):
+    batches = [torch.ones(size, 256) for size in range(16, 512, 16)]
+    return min(batches, key=lambda it: abs(min(seconds_a_step(it, 1) for _ in "12345") - seconds))
+
+
+def paired_ratio(batch, ours, theirs, rounds, steps):
+    """Short turns in alternating order, since a machine's speed drifts by more than 1%."""
+    ratios = []
+    for number in range(rounds):
+        seconds = {}
+        for context in (ours, theirs)[:: 1 if number % 2 else -1]:
+            with context():
+                step(batch), step(batch)
+                seconds[context] = seconds_a_step(batch, steps)
+        ratios.append(seconds[ours] / seconds[theirs])
+    return statistics.median(ratios)
+
+
+batch, targets = batch_for(0.010), Targets()
+print(f"A step takes {1000 * seconds_a_step(batch, 50):.1f} ms.")
+outside = partial(truelap.profile, quiet=True, delay=3600)
+inside = partial(truelap.profile, quiet=True)
+slowed = paired_ratio(batch, outside, nullcontext, rounds=60, steps=50)
+targets.at_most("percent slower outside a window", 100 * (slowed - 1), 1)
+slowed = paired_ratio(batch, inside, torch.profiler.profile, rounds=30, steps=30)
+targets.at_most("time inside a window, over that under torch.profiler", slowed, 1.1)
+
+SCRATCH.mkdir(parents=True, exist_ok=True)
+(loop := SCRATCH / "loop.py").write_text(LOOP)
+commands = {f"a run of {length} s": [*TRUELAP, "run", loop, length] for length in (15, 150)}
+short, long = side_by_side(commands, rounds=1).values()
+targets.at_most("memory for ten times the length", long.megabytes / short.megabytes, 1.2)
+targets.finish()
