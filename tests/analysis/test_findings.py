@@ -5,6 +5,7 @@ import pytest
 
 import truelap
 from support.traces import US, Trace
+from truelap.analysis.steps import PHASES
 from truelap.analysis.tables import Tables
 from truelap.model.fallbacks import CALLS, Calls, Outcome
 from truelap.model.recording import Recording
@@ -113,6 +114,25 @@ def test_uneven_steps_name_the_slowest_and_its_phase():
     assert found["cost_ns"] == 30e6
     assert (
         "ProfilerStep#2, took 40.0 ms, and lost most of that in its optimiser" in found["message"]
+    )
+
+
+@pytest.mark.parametrize(("fifth_ms", "expected"), [(10, None), (50, 40e6)])
+def test_a_step_that_only_waits_for_earlier_steps_is_not_uneven(fifth_ms, expected):
+    trace, done = Trace(), 10
+    for step, ms in enumerate([10, 10, 10, 10, fifth_ms]):
+        trace.launch("mm", 100 * step, (done, done := done + ms * MS))
+        trace.scope(f"ProfilerStep#{step}", 100 * step, 100 * step + 100 if step < 4 else done)
+    found = findings(trace.sync("item", 420, done))
+    assert found.get("uneven-steps", {}).get("cost_ns") == expected
+
+
+def test_an_optimisers_closure_and_a_wait_for_gloo_are_phases_of_their_own():
+    trace = Trace().scope("ProfilerStep#1", 0, 1000).scope("Optimizer.step#SGD.step", 0, 1000)
+    trace.op("mm", 10, 200).op("autograd::engine::evaluate_function: X", 200, 500)
+    trace.op("add_", 900, 1000).scope("gloo:all_reduce", 450, 900, tid=2)
+    assert trace.load().steps().select(f"{it}_ns" for it in PHASES).row(0) == tuple(
+        us * US for us in (0, 200, 300, 100, 400)
     )
 
 

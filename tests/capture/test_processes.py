@@ -118,7 +118,8 @@ def test_torchrun_with_a_slow_rank(tmp_path):
         optimiser = torch.optim.SGD(model.parameters(), 0.1)
         for _ in range(14):
             with truelap.lap("augment"):
-                time.sleep(0.15 * dist.get_rank())
+                time.sleep(0.1 * dist.get_rank())
+            time.sleep(0.05 * dist.get_rank())
             model(torch.ones(4, 8)).sum().backward()
             optimiser.step()
         dist.destroy_process_group()
@@ -135,6 +136,7 @@ def test_torchrun_with_a_slow_rank(tmp_path):
     [straggler] = [it for it in data["findings"] if it["kind"] == "straggler"]
     assert straggler["rank"] == 1
     assert "rank 1 was in augment" in straggler["message"]
+    assert "Python at program.py:9 " in straggler["message"]
     assert [it["rank"] for it in data["ranks"]] == [0, 1]
     assert (lap_calls(data), by_name(data["ops"])["aten::addmm"]["calls"]) == ({"augment": 28}, 20)
     assert [note["kind"] for note in data["notes"]] == ["window"]

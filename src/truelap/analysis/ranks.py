@@ -1,11 +1,15 @@
 """One rank's compute and communication, and the collectives that it took part in."""
 
+from os.path import basename
+
 import numpy as np
 import polars as pl
 
 from truelap.analysis.activity import Times, named, on_main, times_of
 from truelap.analysis.books import Books
 from truelap.analysis.operators import ranked, row_names
+from truelap.analysis.slices import OUTSIDE
+from truelap.analysis.timeline import Timeline
 from truelap.analysis.waits import outermost_names
 from truelap.model.intervals import NONE, Ints
 from truelap.model.kinds import MARKS, TIMED_WORK, Kind
@@ -19,6 +23,7 @@ COMMUNICATION = (
 
 _COMMUNICATES = r"^(record_param_comms|c10d::|_c10d_functional::|symm_mem::)"
 _ON_THE_HOST = r"^(gloo|mpi|ucc):"
+_SAMPLE_HOLDS_NS = 5_000_000
 
 
 def communication(books: Books, pattern: str | None) -> Ints:
@@ -29,7 +34,12 @@ def communication(books: Books, pattern: str | None) -> Ints:
     if pattern is None:
         found |= matching(row_names(timeline, books.launcher), _COMMUNICATES)
     kernels: Ints = work[found & (timeline.kind[work] == Kind.KERNEL)]
-    return kernels if len(kernels) else named(timeline, timeline.rows(*MARKS), _ON_THE_HOST)
+    return kernels if len(kernels) else host_collectives(timeline)
+
+
+def host_collectives(timeline: Timeline) -> Ints:
+    """The collectives of a back end that runs them on threads of its own."""
+    return named(timeline, timeline.rows(*MARKS), _ON_THE_HOST)
 
 
 def breakdown(books: Books, talking: Ints, wall_ns: int) -> dict[str, int]:
@@ -98,8 +108,26 @@ def doing(books: Books, windows: Times) -> list[tuple[str, int]]:
     recorded = timeline.on_the_clock(start)
     scope = timeline.nest(Kind.ANNOTATION, Kind.LAP).at(start)
     names = timeline.column("name", scope).fill_null(row_names(timeline, owner))
-    table = pl.DataFrame({"name": names, "ns": windows.within(recorded, recorded + length)})
-    totals = table.group_by(pl.col("name").cast(pl.String)).agg(pl.sum("ns"))
-    unseen = (windows - Times.of(recorded, recorded + length)).ns
-    totals.extend(pl.DataFrame([("[not recorded]", unseen)], totals.schema, orient="row"))
-    return ranked(totals.filter(pl.col("ns") > 0), "ns").rows()
+    end = recorded + length
+    bare = (scope == NONE) & ((owner == OUTSIDE) | np.isin(owner, timeline.rows(Kind.STEP)))
+    tables = (
+        pl.DataFrame({"name": names, "ns": windows.within(recorded, end)}).filter(~bare),
+        _in_python(timeline, windows & Times.of(recorded[bare], end[bare])),
+        pl.DataFrame({"name": "[not recorded]", "ns": (windows - Times.of(recorded, end)).ns}),
+    )
+    table = pl.concat(it.cast({"name": pl.String, "ns": pl.Int64}) for it in tables)
+    return ranked(table.group_by("name").sum().filter(pl.col("ns") > 0), "ns").rows()
+
+
+def _in_python(timeline: Timeline, times: Times) -> pl.DataFrame:
+    """Stretches outside all operators and scopes, each named after the line at its middle."""
+    frames = on_main(timeline, timeline.rows(Kind.FRAME))
+    lines = pl.DataFrame([timeline.column(it, frames) for it in ("start_ns", "end_ns", "source")])
+    stretches = pl.DataFrame({"at": (times.start + times.end) // 2, "ns": times.end - times.start})
+    found = stretches.join_asof(
+        lines.drop_nulls().sort("start_ns"), left_on="at", right_on="start_ns"
+    )
+    is_near = pl.col("at") <= pl.col("end_ns") + _SAMPLE_HOLDS_NS
+    sources = found.group_by(pl.when(is_near).then("source")).agg(pl.sum("ns"))
+    rows = [("Python" + (f" at {basename(it)}" if it else ""), ns) for it, ns in sources.rows()]
+    return pl.DataFrame(rows, {"name": str, "ns": int}, orient="row")

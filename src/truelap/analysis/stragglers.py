@@ -90,7 +90,8 @@ def find_straggler(matched: pl.DataFrame, wall_ns: int, doing: Doing) -> Iterato
     if not matters(behind, wall_ns, 0.1) or behind < 2 * others:
         return
     own = lasts.filter(rank=rank).sort("late", "id")
-    worst = own.row(-1, named=True)
+    # The single worst is often a one-off at start-up, and no example of the rest.
+    worst = own.sort(pl.sum("late").over("name"), maintain_order=True).row(-1, named=True)
     start = own["start_ns"].to_numpy()
     meanwhile = doing(rank, Times.of(start - own["late"].to_numpy(), start))
     yield Finding(

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.steps import PHASES
+from truelap.analysis.steps import PHASES, launched_ns
 from truelap.model.names import short_name
 from truelap.model.units import duration
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from truelap.analysis.tables import Tables
 
 _FEWEST_STEPS = 4
+_SLOW = 1.5
 
 
 def find(tables: "Tables") -> Iterator[Finding]:
@@ -22,17 +24,26 @@ def find(tables: "Tables") -> Iterator[Finding]:
     if steps.height < _FEWEST_STEPS:
         return
     typical = steps.select(pl.col("^.*_ns$").median()).row(0, named=True)
-    slow = steps.filter(pl.col("time_ns") > 1.5 * typical["time_ns"])
-    excess = round(int(slow["time_ns"].sum()) - slow.height * typical["time_ns"])
+    slow = steps.filter(pl.col("time_ns") > _SLOW * typical["time_ns"])
+    excess = _excess(steps["time_ns"])
+    if typical["device_idle_ns"] is not None:
+        # A step that only waits for the work of those before it loses nothing.
+        idle = (slow["device_idle_ns"] - typical["device_idle_ns"]).clip(0).sum()
+        excess = min(excess, int(idle) + _excess(pl.Series(launched_ns(tables.books.timeline))))
     if not matters(excess, int(steps["time_ns"].sum()), 0.15):
         return
     worst = slow.sort("time_ns", maintain_order=True).row(-1, named=True)
     phase = max(PHASES, key=lambda it: worst[f"{it}_ns"] - typical[f"{it}_ns"])
     yield Finding(
         "uneven-steps",
-        f"{slow.height:,} of {steps.height:,} steps took over 1.5 times the usual "
+        f"{slow.height:,} of {steps.height:,} steps took over {_SLOW} times the usual "
         f"{duration(typical['time_ns'])}. The slowest, {short_name(worst['name'])}, took "
         f"{duration(worst['time_ns'])}, and lost most of that in its {phase} phase.",
         "Look for what only those steps do: warming up, logging, checkpoints, longer inputs.",
         cost_ns=excess,
     )
+
+
+def _excess(ns: pl.Series) -> int:
+    usual = np.median(ns.to_numpy())
+    return int((ns.filter(ns > _SLOW * usual) - usual).sum())
