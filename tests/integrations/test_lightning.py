@@ -39,6 +39,9 @@ def test_a_trainer_gives_hook_times_and_the_usual_report(tmp_path):
     step = profiler.result.laps().filter(name={STEP!r}).row(0, named=True)
     assert step["calls"] == profiler.result.steps().height == 6 and step["time_ns"] > 3e8
     assert "aten::addmm" in profiler.result.ops()["name"] and profiler.summary()
+    assert profiler.result.steps()["forward_ns"].min() > 5e7  # Though the optimiser runs it.
+    laps = profiler.summary().partition("\\nLaps\\n")[2]
+    assert "training_step" in laps and laps.count("[LightningModule]") < 10
 
     profiler = pickle.loads(pickle.dumps(TruelapProfiler(".", "hooks", steps="2:4")))
     trainer(profiler).test(Model(), batches, verbose=False)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
@@ -16,6 +17,7 @@ except ImportError:  # It is also published under an older name, whose Trainer t
     require("pytorch_lightning", extra="lightning")
     from pytorch_lightning.profilers import Profiler
 
+_CALLBACKS_SETTINGS = re.compile(r"\{.*\}")
 _ENDS_A_STEP = {
     "fit": "run_training_batch",
     "validate": ".validation_step",
@@ -70,7 +72,8 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
 
     def start(self, action_name: str) -> None:
         """Begin a hook's lap."""
-        lap = truelap.lap(action_name, mode=self._mode)  # type: ignore[call-overload]
+        name = _CALLBACKS_SETTINGS.sub("", action_name)
+        lap = truelap.lap(name, mode=self._mode)  # type: ignore[call-overload]
         self._running[action_name].append(lap.__enter__())
 
     def stop(self, action_name: str) -> None:

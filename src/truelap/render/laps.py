@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Lap = Mapping[str, Any]
 
 _TOP = 30
+_ALWAYS_SHOWN = 10
+_TRIVIAL_SHARE = 0.01
 _HEADER = ("lap", "calls", "total", "share", "median", "p95", "waited")
 
 
@@ -23,7 +25,10 @@ def lap_blocks(tables: "Tables", view: View) -> Document:
     from truelap.analysis.laps import lap_tree
 
     tree = lap_tree(tables.outline)
-    return [tree_table(tree, 0 if view.top == 0 else max(_TOP, view.top or 0))] if tree else []
+    # A framework such as Lightning has dozens of hooks that do nothing.
+    notable = sum(lap["share"] is None or lap["share"] >= _TRIVIAL_SHARE for lap in tree)
+    top = max(min(notable, _TOP), _ALWAYS_SHOWN, view.top or 0)
+    return [tree_table(tree, 0 if view.top == 0 else top)] if tree else []
 
 
 def tree_table(tree: Sequence[Lap], top: int) -> Table:
