@@ -159,6 +159,19 @@ def test_a_full_disk_stops_the_recording_and_not_the_program(tmp_path):
     assert "cut short" in done.stdout
 
 
+def test_a_trace_that_does_not_fit_is_removed_and_the_laps_stay(tmp_path):
+    source = """
+        import resource, torch, truelap
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        with truelap.lap("kept"):
+            [torch.ones(3).sin() for _ in range(500)]
+    """
+    done = cli("run", "--run-dir", tmp_path, script(tmp_path, source))
+    assert ("kept" in done.stdout, "aten::" in done.stdout) == (True, False)
+    assert ("Stopped recording torch" in done.stderr, "ERROR" in done.stderr) == (True, False)
+    assert not list(tmp_path.rglob("torch-*"))
+
+
 def test_the_journal_of_a_long_run_stays_small_and_exact(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "_SLACK_BYTES", 2000)
     with truelap.profile(quiet=True, run_dir=tmp_path, only="fallbacks") as profile:

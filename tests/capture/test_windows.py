@@ -106,7 +106,45 @@ def test_a_long_run_ranks_a_later_window_and_counts_every_lap():
         repeat(step, until=lambda: len(windows().finished) == 2)
     assert (calls(profile, "aten::cos"), calls(profile, "aten::sin") > 0) == (0, True)
     assert profile.laps()["calls"].item() == len(laps) > profile.steps().height
-    assert "past its start" in profile.to_dict()["notes"][0]["message"]
+    assert "leaving out its start" in profile.to_dict()["notes"][0]["message"]
+
+
+def next_window():
+    now = windows()
+    with now._pause():
+        now._close(now.open, "time")
+        now._number, now.plan = now._number + 1, plans.Plan("later")
+        now.resume()
+
+
+def test_later_windows_without_operators_are_not_listed():
+    x = torch.ones(3)
+    with truelap.profile(quiet=True) as profile:
+        for operators in (1, 0, 1):
+            [x.sin() for _ in range(operators)]
+            next_window()
+    assert calls(profile, "aten::sin") == 2
+    assert profile.to_dict()["notes"][0]["message"].count(" s to ") == 2
+
+
+def test_a_window_with_steps_is_preferred_and_only_its_notes_are_given():
+    x = torch.ones(3)
+    with truelap.profile(quiet=True) as profile:
+        for work in (x.cos, lambda: (x.sin(), truelap.step()), x.tan):
+            [work() for _ in range(200)]
+            windows()._session.note("mine", work.__name__, windows().open.folder)
+            next_window()
+    assert [calls(profile, f"aten::{it}") for it in ("cos", "sin", "tan")] == [0, 200, 0]
+    assert [it["message"] for it in profile.to_dict()["notes"][1:]] == ["<lambda>"]
+
+
+def test_modules_keep_their_names_in_a_window_that_opens_inside_one():
+    model = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Sigmoid())
+    model[0].register_forward_hook(lambda *_: next_window())
+    with truelap.profile(quiet=True, lines=True) as profile:
+        model(torch.ones(3))
+    names = {it for it in profile.ops(by="module")["name"] if not it.startswith("[")}
+    assert names == {"Sequential", "Sequential.0", "Sequential.1"}
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
@@ -121,7 +159,7 @@ def test_a_bare_loop_is_bounded_by_its_events(tmp_path, framework):
     """
     data, _ = profiled(tmp_path, source)
     assert 1_000 < max(row["calls"] for row in data["ops"]) < 500_000
-    assert "as many as a window holds" in data["notes"][0]["message"]
+    assert "because it was full" in data["notes"][0]["message"]
 
 
 def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):

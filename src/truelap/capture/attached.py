@@ -86,11 +86,11 @@ class Attached:
             self._report(source, error)
 
     def _report(self, source: Source, error: Exception) -> None:
-        message = f"Stopped recording {source.MODULE}, after {type(error).__name__}: {error}"
-        journal = self._session.journal
+        name = source.NAME or source.MODULE
+        message = f"Stopped recording {name}, after {type(error).__name__}: {error}"
         self._session.note("source-failed", message)
         # A full disk has had its one warning.
-        if not journal.is_broken:
+        if not self._session.journal.is_broken:
             warn(message)
 
     def _chosen(self, profilers_only: bool = False) -> list[Source]:

@@ -82,9 +82,9 @@ class Session:
         if self._report:
             self._report()
 
-    def note(self, kind: str, message: str) -> None:
-        """Add a note to the report."""
-        self.journal.write("note", kind=kind, message=message)
+    def note(self, kind: str, message: str, window: Path | None = None) -> None:
+        """Add a note to the report: to any, or only to one that ranks this `window`."""
+        self.journal.write("note", kind=kind, message=message, window=window and window.name)
 
     def add_rows(self, table: str, rows: list[dict[str, object]]) -> None:
         """Add rows to one of the recording's tables. The reader adds their `pid`."""

@@ -1,6 +1,7 @@
 """What a session asks of each framework that it can record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar
@@ -15,6 +16,9 @@ class Source:
     """Made once the program has imported `MODULE`, then opened and closed for each window."""
 
     MODULE: ClassVar[str]
+    NAME: ClassVar[str] = ""
+    """What to call it in a message, where that is not `MODULE`."""
+
     RECORDS: ClassVar[tuple[str, ...]] = ("operators",)
     """The values of `--only` under which it still runs."""
 
@@ -46,3 +50,14 @@ class Source:
     def safely(self, action: Callable[[], None]) -> Callable[[], None]:
         """An action for a patch to call: its failure switches the source off, and no more."""
         return lambda: self.session.attempt(self, action)
+
+
+@contextmanager
+def whole_or_gone(trace: Path) -> Iterator[Path]:
+    """Half a trace would give wrong figures, and keep the disk full for the program."""
+    try:
+        yield trace
+    except OSError:
+        for draft in trace.parent.glob(f"{trace.name}*"):
+            draft.unlink()
+        raise

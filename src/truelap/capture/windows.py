@@ -160,7 +160,7 @@ class Windows:
             if window.fullness() > _OVERFLOWING and not window.has_overflowed:
                 window.has_overflowed = True
                 self._session.sources.stop_growing()
-                self._session.note("capped", _OVERFLOWED)
+                self._session.note("capped", _OVERFLOWED, window.folder)
         if self._is_due():
             self._due_since = self._due_since or time.monotonic()
         return self._overdue_s() > _WAIT_FOR_A_LAP_S

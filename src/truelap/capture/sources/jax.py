@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from truelap.capture.patches import Around
-from truelap.capture.source import Source
+from truelap.capture.source import Source, whole_or_gone
 from truelap.devices import jax as device
 from truelap.model.run_folder import THREAD_MARK
 from truelap.timing.watchers import Stretch, Watcher, watch
@@ -58,7 +58,8 @@ class JaxSource(Source, Watcher):
             self._mark_thread()
             device.synchronize(self.module)
         finally:
-            size = (window / f"jax-{time.time_ns()}.xplane.pb").write_bytes(profiler.stop())
+            with whole_or_gone(window / f"jax-{time.time_ns()}.xplane.pb") as trace:
+                size = trace.write_bytes(profiler.stop())
             self.session.windows.count_events(size // _BYTES_AN_EVENT)
 
     def forget(self) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _CHATTER = re.compile(
     rb"^USDT:|^STAGE:|^ERROR: External init callback must run in same thread|Toggling CPU activity"
+    rb"|output_json.cpp:\d+\] Failed to write"
 )
 _LONGEST_CALLBACK_S = 0.02
 
@@ -67,7 +68,7 @@ class Kineto:
             self._keeper.dismiss()
         self._profiler = None
         if path and not path.exists():
-            raise OSError(f"PyTorch could not write {path}")
+            raise OSError(f"its trace could not be written. Is {path.parents[2]} full?")
 
     def stop_growing(self) -> None:
         """Record no further operator, on any thread."""

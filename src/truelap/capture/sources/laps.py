@@ -20,6 +20,7 @@ class LapSource(Source, Watcher):
     """Counts every lap, and keeps those that run during a window as spans."""
 
     MODULE = "truelap.timing"
+    NAME = "laps"
     RECORDS = ("operators", "fallbacks")
 
     def attach(self) -> None:

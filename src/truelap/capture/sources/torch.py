@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from truelap.capture.source import Source
+from truelap.capture.source import Source, whole_or_gone
 from truelap.capture.sources.kineto import Kineto
 from truelap.devices import torch as device
 
@@ -63,7 +63,7 @@ class TorchSource(Source):
             self.session.note("own-profiler", "PyTorch was not recorded: its profiler was in use.")
             return
         if self._annotation_cut_in == window:
-            self.session.note("restarted", _RESTARTED)
+            self.session.note("restarted", _RESTARTED, window)
         self._window = window
         at_once = self._has_started or (self.session.starting and self.session.is_block)
         if at_once or not self._gpu_is_asleep():
@@ -100,7 +100,8 @@ class TorchSource(Source):
             try:
                 device.synchronize(self.module)
             finally:
-                kineto.stop(trace)
+                with whole_or_gone(trace):
+                    kineto.stop(trace)
             self.session.windows.count_events(trace.stat().st_size // _BYTES_AN_EVENT)
             self._annotation_cut_in = window if kineto.has_cut_annotation else None
 

@@ -69,7 +69,9 @@ class RunRank:
         for folder in sorted(process.folder.glob(f"{WINDOW_PREFIX}*")) if process.is_worker else ():
             files = (it for it in folder.glob("*") if self.has_workers_laps or it.name != LAP_SPANS)
             yield _as_helpers(read_window(files, process.pid, (), progress))
-        yield Recording(tables=process.tables(), notes=tuple(process.notes))
+        shown = {None, *(window.folder for window in self._windows(process))}
+        notes = tuple(note for note, window in process.notes if window in shown)
+        yield Recording(tables=process.tables(), notes=notes)
 
 
 def ranks_of(folder: Path) -> list[RunRank]:
@@ -119,7 +121,7 @@ def _as_helpers(recording: Recording) -> Recording:
 def _drop_idle_notes(processes: list[Process]) -> None:
     """That a launcher never used the GPU is no news, once its ranks have."""
     for process in processes:
-        process.notes = [note for note in process.notes if note.kind != "not-started"]
+        process.notes = [it for it in process.notes if it[0].kind != "not-started"]
 
 
 def _metadata(facts: dict[str, Any], chosen: Chosen) -> dict[str, Any]:

@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from truelap.model.kinds import Kind
 from truelap.model.notes import Note, counted
 from truelap.model.run_folder import FEWEST_EVENTS, Window
-from truelap.model.units import duration
 from truelap.readers.run.process import Process
+from truelap.readers.run.window import read_window
 
 _LONG_ENOUGH_NS = 2 * 10**9
 _MOST_LISTED = 4
 _WHOLE_RUN = "Laps and fallbacks cover the whole run."
+_WHERE = {"start": ", warm-up included.", "later": ", leaving out its start.", "asked": "."}
 
 Chosen = dict[Path, list[Window]]
 """The windows to read, by process's folder."""
 
 
 def choose(processes: Sequence[Process]) -> Chosen:
-    """Those that were asked for; else the latest that caught real work; else all.
+    """Those that were asked for; else the latest that caught real work; else all that caught any.
 
     Ranks are compared with each other, so all of them give the same window.
     """
@@ -29,8 +31,10 @@ def choose(processes: Sequence[Process]) -> Chosen:
         asked = [window for window in process.windows if window.reason == "asked"]
         peers = ranks if process in ranks else [process]
         shared = set.intersection(*map(_worthy, peers))
-        later = [it for it in process.windows if it.number == max(shared, default=None)]
-        chosen[process.folder] = asked or later or process.windows
+        # The last window of a training run may have caught only its evaluation, or its saving.
+        best = max(shared & _with_steps(peers[0]) or shared, default=None)
+        later = [it for it in process.windows if it.number == best]
+        chosen[process.folder] = asked or later or _not_empty(process)
     return chosen
 
 
@@ -41,6 +45,25 @@ def _worthy(process: Process) -> set[int]:
         return window.events >= FEWEST_EVENTS and (is_whole or is_long)
 
     return {it.number for it in process.windows if it.reason == "later" and is_worthy(it)}
+
+
+def _with_steps(process: Process) -> set[int]:
+    return {it.number for it in process.windows if it.end_step > it.first_step}
+
+
+def _not_empty(process: Process) -> list[Window]:
+    """Even an empty trace counts as a few events, so a small window has to be read."""
+
+    def has_operators(window: Window) -> bool:
+        files = (process.folder / window.folder).glob("*")
+        kinds = read_window(files, process.pid, (), lambda _: None).spans["kind"]
+        return Kind.OPERATOR.label in kinds
+
+    return [
+        it
+        for it in process.windows
+        if it.reason == "start" or it.events >= FEWEST_EVENTS or has_operators(it)
+    ]
 
 
 def _events(windows: Sequence[Window]) -> int:
@@ -72,7 +95,7 @@ def coverage_notes(
     if cut := [it for it in programs if not it.has_ended]:
         yield Note("cut-short", _cut_short(cut, len(programs)))
     started_ns = facts["started_ns"]
-    length = duration(max(it.last_seen_ns for it in processes) - started_ns)
+    length = _seconds(max(it.last_seen_ns for it in processes) - started_ns)
     if partial := [windows for windows in chosen.values() if not is_whole(windows)]:
         yield Note("window", _covers(max(partial, key=_events), started_ns, length))
     elif facts.get("chooses_window") and not any(chosen.values()) and not cut:
@@ -101,17 +124,21 @@ def _cut_short(cut: list[Process], programs: int) -> str:
 def _covers(windows: list[Window], started_ns: int, length: str) -> str:
     stretches = []
     for window in windows:
-        start, end = ((ns - started_ns) / 1e9 for ns in (window.start_ns, window.end_ns))
+        start, end = (_seconds(ns - started_ns) for ns in (window.start_ns, window.end_ns))
         has_steps = window.end_step > window.first_step
         steps = f" (steps {window.first_step}:{window.end_step})" * has_steps
-        stretches.append(f"{start:.1f} s to {end:.1f} s{steps}")
+        stretches.append(f"{start} to {end}{steps}")
     message = f"Operators cover {_listed(stretches)} of a run of {length}"
+    message += _WHERE[windows[0].reason]
     if any(window.ended_by == "events" for window in windows):
-        message += ", as many as a window holds"
-    if windows[0].reason == "asked":
-        return f"{message}. {_WHOLE_RUN}"
-    where = "past its start" if windows[0].reason == "later" else "warm-up included"
-    return f"{message}, {where}. {_WHOLE_RUN} --steps, --delay and --duration choose a window."
+        message += " The window closed early, because it was full."
+    advice = " --steps, --delay and --duration choose a window." * (windows[0].reason != "asked")
+    return f"{message} {_WHOLE_RUN}{advice}"
+
+
+def _seconds(ns: int) -> str:
+    """The unit of `--delay` and `--duration`."""
+    return f"{ns / 1e9:,.1f} s"
 
 
 def _listed(items: list[str]) -> str:

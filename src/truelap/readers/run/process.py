@@ -24,7 +24,8 @@ class Process:
     last_seen_ns: int = 0
     steps: int = 0
     windows: list[Window] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: list[tuple[Note, str | None]] = field(default_factory=list)
+    """Each with the folder of the window that it is about, if it is about one."""
     versions: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -55,7 +56,7 @@ class Process:
             case "promoted":
                 self.is_worker = False
             case "note":
-                self.notes.append(Note(**fields))
+                self.notes.append((Note(fields["kind"], fields["message"]), fields.get("window")))
             case "versions":
                 self.versions |= fields["versions"]
             case "window":

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from truelap.capture.imports import ImportWatcher
-from truelap.capture.source import Source
+from truelap.capture.source import Source, whole_or_gone
 from truelap.capture.sources.lines.marks import Mark
 from truelap.capture.sources.lines.sampler import Sampler
 from truelap.capture.sources.lines.tracer import Tracer
@@ -26,6 +26,7 @@ class LinesSource(Source):
     """Waits for a framework, without which there is no operator to place."""
 
     MODULE = "sys"
+    NAME = "lines"
     HAS_PROFILER = True
 
     _window: Path | None = None
@@ -58,9 +59,11 @@ class LinesSource(Source):
             return
         marks = recorder.stop()
         if recorder.is_full:
-            self.session.note("lines", f"Only the first {len(marks):,} lines run were recorded.")
+            message = f"Only the first {len(marks):,} lines run were recorded."
+            self.session.note("lines", message, window)
         if marks:
-            with (window / f"lines-{time.time_ns()}.json").open("w") as file:
+            path = window / f"lines-{time.time_ns()}.json"
+            with whole_or_gone(path), path.open("w") as file:
                 file.writelines(_as_trace(marks))
 
     def forget(self) -> None:

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
-from truelap.capture.stacks import intrudes
+from truelap.capture.stacks import intrudes, outwards
 from truelap.model.user_code import is_users, user_frame
 
 Trace = Callable[[FrameType, str, Any], Any]
@@ -29,11 +29,11 @@ class Tracer:
         self._paths: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._threads: list[_Thread] = []
         here = self._follow_this_thread()
-        frame = user_frame()
-        here.move_to(frame)
-        while frame:
-            frame.f_trace = here.in_line
-            frame = user_frame(frame.f_back) if frame.f_back else None
+        here.move_to(user_frame())
+        # A window can open inside a module, whose name those within it need.
+        for frame in reversed(list(outwards(sys._getframe()))):
+            if trace := here.on_call(frame, "call", None):
+                frame.f_trace = trace
         threading.settrace(lambda *event: self._follow_this_thread().on_call(*event))
 
     def stop(self) -> list[Mark]:
@@ -41,6 +41,7 @@ class Tracer:
         threading.settrace(None)
         for thread in self._threads:
             thread.move_to(None)
+            thread.leave_modules()
             if sys.gettrace() == thread.on_call:
                 sys.settrace(None)
         self.running = False
@@ -113,6 +114,11 @@ class _Thread:
             self._since = now
         self._line = (frame.f_code.co_filename, frame.f_lineno) if frame else None
         self._last_move = time_ns()
+
+    def leave_modules(self) -> None:
+        now = time_ns()
+        for path, start in tuple(self._modules):
+            self._tracer.add(Mark(self._tid, start, now, path))
 
     @intrudes
     def _in_module(self, frame: FrameType, event: str, _: object) -> Trace | None:
