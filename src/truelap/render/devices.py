@@ -39,14 +39,9 @@ def rank_blocks(tables: Tables, view: View) -> Document:
     if ranks.height < 2:
         return []
     times = ranks.select(f"{column}_ns" for column in _RANK_COLUMNS)
-    labelled = {
-        "least": times.min(),
-        "median": times.median(),
-        "most": times.max(),
-    }
+    spread = {"least": times.min(), "median": times.median(), "most": times.max()}
     listed = view.top == 0 or ranks.height <= _MOST_ROWS
-    if listed:
-        labelled = {f"rank {rank}": times[at] for at, rank in enumerate(ranks["rank"])} | labelled
-    rows = [Row(label, list(map(time_cell, row.row(0)))) for label, row in labelled.items()]
+    each = {f"rank {rank}": times[at] for at, rank in enumerate(ranks["rank"]) if listed}
+    rows = [Row(label, list(map(time_cell, row.row(0)))) for label, row in (each | spread).items()]
     footer = "" if listed else f"Over {ranks.height:,} ranks (--top 0 shows each)."
-    return [Table("Ranks", ["rank", *_RANK_COLUMNS], rows, footer)]
+    return [Table("Ranks", ["rank", *_RANK_COLUMNS], rows, footer, summaries=len(spread))]

@@ -100,9 +100,8 @@ def largest(rows: list[Data], size: int) -> list[Data]:
 def _table(title: str, noun: str, rows: list[Data], top: int | None, usual: int) -> Table:
     size = usual if top is None else top or len(rows)
     lines = [Row(row["name"], _cells(row)) for row in largest(rows, size)]
-    if noun == "operator":
-        lines.append(Row("(total)", _cells(_sum(rows))))
-    return Table(title, [noun, "before", "after", "change"], lines)
+    total = [Row("(total)", _cells(_sum(rows)))] if noun == "operator" else []
+    return Table(title, [noun, "before", "after", "change"], lines + total, summaries=len(total))
 
 
 def _variants(data: Data, top: int | None) -> Table:

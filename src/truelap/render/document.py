@@ -43,6 +43,8 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Row]
     footer: str = ""
+    summaries: int = 0
+    """How many of the last rows sum up the others, and so stay last in any order."""
 
 
 Block = Paragraph | Bullets | Table

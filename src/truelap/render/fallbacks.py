@@ -66,6 +66,7 @@ def _functions(system: str, rows: pl.DataFrame, top: int) -> Table:
         header=["function", fast, "time", heading(rows["slow"], "fallback"), "time", *compiles],
         rows=[*shown, Row("total", cells(total))],
         footer=_more(rows.height - len(shown)),
+        summaries=1,
     )
 
 

@@ -35,11 +35,11 @@ _TITLES = {
 
 def profile_document(tables: Tables, view: View) -> Document:
     """The answer first, then the table that was asked for, the waits, the devices, the notes."""
-    rows = tables.rows(view)
     return [
         Paragraph(tables.headline, lead=True),
         *finding_blocks(tables, view),
-        *_main_table(tables, view, rows),
+        *missing_work(tables, view),
+        *_main_table(tables, view),
         *onnx_blocks(tables, view),
         *_waits(tables, view),
         *step_blocks(tables, view),
@@ -51,9 +51,15 @@ def profile_document(tables: Tables, view: View) -> Document:
     ]
 
 
-def _main_table(tables: Tables, view: View, rows: pl.DataFrame) -> Iterator[Block]:
+def missing_work(tables: Tables, view: View) -> Document:
+    """What stands in for the table of device work, if that was asked for and there is none."""
+    is_missing = view.by == "kernel" and tables.view("kernel").is_empty()
+    return [Paragraph("No device work was recorded.")] if is_missing else []
+
+
+def _main_table(tables: Tables, view: View) -> Iterator[Block]:
+    rows = tables.rows(view)
     if rows.is_empty() or view.by == "node":
-        yield from [Paragraph("No device work was recorded.")] * (view.by == "kernel")
         return
     title, noun = _TITLES[view.by]
     shown = rows.head(_TOP if view.top is None else view.top or rows.height)

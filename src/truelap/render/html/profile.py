@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from truelap.analysis.blame import blame_table
 from truelap.analysis.flame import flame
+from truelap.analysis.hints import hints
 from truelap.analysis.laps import lap_tree
 from truelap.analysis.scene import Scene, scene
 from truelap.analysis.tables import Tables
@@ -16,18 +16,19 @@ from truelap.analysis.waits import wait_sites
 from truelap.model.names import short_path
 from truelap.model.units import duration, share
 from truelap.model.view import View
-from truelap.render.document import Block, Paragraph, Table
+from truelap.render.devices import device_blocks, rank_blocks
+from truelap.render.document import Document, notes_block
+from truelap.render.fallbacks import fallback_blocks
+from truelap.render.findings import step_blocks
 from truelap.render.html.grids import Site, site_of, view_grids, wait_grid
 from truelap.render.html.page import fill
 from truelap.render.html.sections import Section, facts_section, grid_section, sections_of
 from truelap.render.html.timeline import legend, scene_data
-from truelap.render.profile import profile_document
+from truelap.render.laps import tree_table
+from truelap.render.onnx import onnx_blocks
+from truelap.render.profile import missing_work
 
 _SCRIPTS = ("flame.js", "scene.js", "painter.js", "inspector.js", "timeline.js", "gestures.js")
-_DRAWN_HERE = re.compile(
-    r"Findings|Waits|(Operators.*|Scopes|Lines|Modules|Device work) by \w+ time"
-)
-"""The titles of the report's blocks that the page has a fuller form of."""
 _MOST_BOXES = 2_000
 _INTERPRETERS_FOLDER = re.compile(r"^\S*[/\\](?=python[\w.]* )")
 _NO_TIMELINE = "There are too many spans for one timeline. Report on a few ranks to see theirs."
@@ -39,25 +40,18 @@ def profile_page(tables: Tables, view: View) -> str:
     grids = view_grids(tables, view)
     leading = [grids.pop(by) for by in dict.fromkeys([view.by, "op"]) if by in grids]
     waits = wait_grid(tables, worst_calls)
-    by = "node" if tables.view("node").height else view.by
-    blocks = [
-        _with_lap_paths(block, tables)
-        for block in profile_document(tables, View(by, top=0))
-        if isinstance(block, Paragraph) or not _DRAWN_HERE.fullmatch(block.title)
-    ]
-    others = list(sections_of(blocks))
-    notes = [section for section in others if section.title == "Notes"]
+    whole = View("node" if tables.view("node").height else view.by, top=0)
     sections = [
         *_opening(tables),
         *_timeline(drawing),
         *[Section("", "paragraph", _NO_TIMELINE)] * (not tables.has_timeline),
         *(section for grid in (*leading, waits) for section in grid_section(grid)),
-        *(section for section in others if section.title != "Notes"),
+        *sections_of(_from_the_report(tables, whole)),
         *_flame(tables),
         *(section for grid in grids.values() for section in grid_section(grid)),
         # ONNX's measurements have sections of their own.
         *facts_section("Environment", {**tables.outline.metadata, "onnx": None}),
-        *notes,
+        *sections_of(notes_block([*tables.notes, *hints(tables, whole)])),
     ]
     return fill(
         "page.html",
@@ -70,12 +64,24 @@ def profile_page(tables: Tables, view: View) -> str:
     )
 
 
-def _with_lap_paths(block: Block, tables: Tables) -> Block:
-    """An indent would say nothing once the rows are sorted or filtered."""
-    if not (isinstance(block, Table) and block.title == "Laps"):
-        return block
-    laps = zip(block.rows, lap_tree(tables.outline), strict=True)
-    return replace(block, rows=[replace(row, name=" > ".join(lap["path"])) for row, lap in laps])
+def _from_the_report(tables: Tables, view: View) -> Document:
+    """The report's blocks of which the page has no fuller form."""
+    return [
+        *missing_work(tables, view),
+        *onnx_blocks(tables, view),
+        *step_blocks(tables, view),
+        *_laps(tables),
+        *fallback_blocks(tables, view),
+        *rank_blocks(tables, view),
+        *device_blocks(tables, view),
+    ]
+
+
+def _laps(tables: Tables) -> Document:
+    """Each under its whole path: an indent would say nothing once rows are sorted or filtered."""
+    paths = ((" > ".join(lap["path"]), lap) for lap in lap_tree(tables.outline))
+    flat = [lap | {"name": path, "path": [path]} for path, lap in paths]
+    return [tree_table(flat, top=0)] if flat else []
 
 
 def _scene(tables: Tables) -> tuple[Scene | None, dict[Site, int]]:

@@ -15,8 +15,6 @@ Key = float | str | None
 _FIGURE = re.compile(r"([<>]?)([-+\u2212]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?) ?(\w*)")
 _UNITS = {"µs": 1e3, "ms": 1e6, "s": 1e9, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 _NOTHING = "-"
-_SUMMARIES = {"function": ["total"], "operator": ["(total)"], "rank": ["least", "median", "most"]}
-"""The rows with which a report's table can end, by its first heading."""
 _WORTH_A_BAR = ("true", "total", "time", "busy")
 
 
@@ -115,10 +113,7 @@ def duration_cell(ns: int | None, fill: float | None = None) -> Cell:
 
 def _grid_of(table: Table) -> Grid:
     rows = [GridRow(it.name, list(map(_read_cell, it.cells)), it.details) for it in table.rows]
-    ending = _SUMMARIES.get(table.header[0], [])
-    size = len(rows) - len(ending)
-    if [row.name for row in rows[size:]] != ending:
-        size = len(rows)
+    size = len(rows) - table.summaries
     barred = [at for at, heading in enumerate(table.header[1:]) if heading in _WORTH_A_BAR]
     body = _with_bars(rows[:size], barred[0]) if len(barred) == 1 and size > 1 else rows[:size]
     return Grid(table.title, table.header, body, table.footer, summaries=rows[size:])
