@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from support.traces import Trace, hidden_wait
 from truelap.model.names import short_name
-from truelap.model.units import duration, share
+from truelap.model.units import duration, share, size
 
 REPORT = """\
 aten::mm took the most true time: 900 µs, 82% of 1.10 ms. aten::item shows
@@ -78,5 +78,8 @@ def test_a_kernels_name_is_cut_to_what_it_does():
 def test_figures():
     assert [duration(ns) for ns in (840, 999_600, 30_100_000, 2_013_000_000, 75e9)] == [
         *("840 ns", "1.00 ms", "30.1 ms", "2,013 ms", "75.0 s")
+    ]
+    assert [size(count) for count in (512, 1024, 999_600, 2 * 10**12)] == [
+        *("512 B", "1.02 kB", "1.00 MB", "2,000 GB")
     ]
     assert [share(part, 1000) for part in (0, 1, 500, 999)] == ["0%", "<1%", "50%", ">99%"]

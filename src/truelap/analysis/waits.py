@@ -82,6 +82,12 @@ def waiter(wait: Mapping[str, Any]) -> str:
     return str(wait["stack"][0] if wait["stack"] else wait["call"])
 
 
+def whole_stack(wait: Mapping[str, Any]) -> list[str]:
+    """A wait's operators, outermost first, and then its call unless that repeats the last."""
+    stack, call = wait["stack"], wait["call"]
+    return [*stack] if stack[-1:] == [call] else [*stack, call]
+
+
 def outermost_names(timeline: Timeline, calls: Ints) -> tuple[pl.Series, Ints]:
     """The name and length of the outermost operator around each call, or else of the call."""
     rows = timeline.rows(Kind.OPERATOR)

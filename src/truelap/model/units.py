@@ -3,14 +3,24 @@
 
 def duration(ns: float) -> str:
     """Three or four digits and a unit: "840 ns", "30.1 ms", "2,013 ms", "75.0 s"."""
-    size = abs(ns)
-    if size < 999.5:
+    length = abs(ns)
+    if length < 999.5:
         return f"{ns:.0f} ns"
-    if size < 999.5e3:
+    if length < 999.5e3:
         return f"{_digits(ns / 1e3)} µs"
-    if size < 9999.5e6:
+    if length < 9999.5e6:
         return f"{_digits(ns / 1e6)} ms"
     return f"{_digits(ns / 1e9)} s"
+
+
+def size(count: int) -> str:
+    """Bytes, in the same manner: "512 B", "30.0 MB"."""
+    if count < 1000:
+        return f"{count} B"
+    for unit, scale in (("kB", 1e3), ("MB", 1e6)):
+        if count < 999.5 * scale:
+            return f"{_digits(count / scale)} {unit}"
+    return f"{_digits(count / 1e9)} GB"
 
 
 def share(part: float, whole: float) -> str:

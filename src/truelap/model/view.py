@@ -34,6 +34,10 @@ class View:
         if self.range and not 0 <= self.range[0] < self.range[1]:
             raise TruelapError(f"the range {self.range} is empty; give a start, then a later end")
 
+    def limit(self, usual: int) -> int | None:
+        """The end of the slice of rows to show, where a table has a `usual` number."""
+        return usual if self.top is None else self.top or None
+
     @property
     def column(self) -> str | None:
         """The column that `sort` names."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from truelap.model.notes import Note, counted
-from truelap.model.units import duration
+from truelap.model.units import duration, size
 from truelap.render import ratios
 from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, notes_block
 
@@ -133,7 +133,7 @@ def _table(data: Data, group: Data) -> Table:
         }
     columns |= {
         "value": _cell("value", "{:.4g}".format),
-        "memory": _cell("peak_memory_bytes", _size),
+        "memory": _cell("peak_memory_bytes", size),
     }
     shown = {title: cell for title, cell in columns.items() if any(cell(it) != "-" for it in rows)}
     first = map(_cell("first_call_ns", duration), rows)
@@ -170,10 +170,3 @@ def _legend(data: Data) -> str:
         f"with {confidence} confidence, and same means within "
         f"{ratios.percent(settings['threshold'])}."
     )
-
-
-def _size(size: int) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:,.1f} {unit}"
-    return f"{size} B"

@@ -4,7 +4,7 @@ from truelap.analysis.tables import Tables
 from truelap.model.notes import counted
 from truelap.model.units import duration, share
 from truelap.model.view import View
-from truelap.render.document import Document, Row, Table, time_cell
+from truelap.render.document import Document, Row, Table, more_rows, time_cell
 
 _MOST_ROWS = 8
 _WORK_NOUNS = {"kernel": ["kernel"], "memcpy": ["copy", "copies"], "memset": ["memset"]}
@@ -28,8 +28,7 @@ def device_blocks(tables: Tables, view: View) -> Document:
         for kind, total in tables.device_work.items()
         if total["count"]
     )
-    more = f"{counted(devices.height - shown.height, 'more device')} (--top 0 shows them). "
-    footer = more * (shown.height < devices.height) + f"{work}."
+    footer = f"{more_rows(devices.height - shown.height, 'device')} {work}.".lstrip()
     return [Table("Devices", ["device", "busy", "share", "idle"], rows, footer)]
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from truelap.model.notes import Note
+from truelap.model.notes import Note, counted
 from truelap.model.units import duration
 
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -55,6 +55,11 @@ def notes_block(notes: Iterable[Note]) -> list[Block]:
     """The notes, as every report ends with them, or nothing if there are none."""
     messages = [note.message for note in notes]
     return [Bullets("Notes", messages)] if messages else []
+
+
+def more_rows(count: int, noun: str = "row") -> str:
+    """What a table says of the rows that it leaves out, if there are any."""
+    return f"{counted(count, f'more {noun}')} (--top 0 shows them)." if count else ""
 
 
 def time_cell(ns: float | None) -> str:

@@ -12,7 +12,7 @@ from truelap.model.names import short_name
 from truelap.model.notes import counted
 from truelap.model.units import duration, share
 from truelap.model.view import View
-from truelap.render.document import Block, Bullets, Document, Row, Table
+from truelap.render.document import Block, Bullets, Document, Row, Table, more_rows, time_cell
 from truelap.render.notebook import cell_number
 
 _TOP = 15
@@ -33,7 +33,7 @@ def fallback_blocks(tables: Tables, view: View) -> Document:
 
 
 def _system(system: str, rows: pl.DataFrame, view: View) -> Iterator[Block]:
-    top = _TOP if view.top is None else view.top or rows.height
+    top = view.limit(_TOP) or rows.height
     aside = pl.col("not_covered_calls", "on_purpose_calls")
     asked = pl.col("accelerated_calls", "fallback_calls")
     handled = rows.filter(pl.any_horizontal(asked > 0) | pl.all_horizontal(aside == 0))
@@ -53,8 +53,8 @@ def _functions(system: str, rows: pl.DataFrame, top: int) -> Table:
     compiles = ["compiling"] * (total["compile_ns"] > 0)
 
     def cells(row: Mapping[str, Any]) -> list[str]:
-        sides = [(_count(row[f"{side}_calls"]), _time(row[f"{side}_ns"])) for side in _SIDES]
-        return [*sides[0], *sides[1], *(_time(row["compile_ns"]) for _ in compiles)]
+        sides = [(_count(row[f"{side}_calls"]), time_cell(row[f"{side}_ns"])) for side in _SIDES]
+        return [*sides[0], *sides[1], *(time_cell(row["compile_ns"]) for _ in compiles)]
 
     def heading(names: pl.Series, otherwise: str) -> str:
         return f"{names[0] if names.n_unique() == 1 else otherwise} calls"
@@ -65,7 +65,7 @@ def _functions(system: str, rows: pl.DataFrame, top: int) -> Table:
         title=f"{system}: accelerated and fallback calls",
         header=["function", fast, "time", heading(rows["slow"], "fallback"), "time", *compiles],
         rows=[*shown, Row("total", cells(total))],
-        footer=_more(rows.height - len(shown)),
+        footer=more_rows(rows.height - len(shown)),
         summaries=1,
     )
 
@@ -75,7 +75,9 @@ def _details(row: Mapping[str, Any]) -> list[str]:
     if row["copy_ns"]:
         details.append(f"{duration(row['copy_ns'])} of that is the copies that it causes")
     if row["recompiles"]:
-        details.append(f"{counted(row['recompiles'], 'recompile')}: {_time(row['recompile_ns'])}")
+        details.append(
+            f"{counted(row['recompiles'], 'recompile')}: {time_cell(row['recompile_ns'])}"
+        )
     return details
 
 
@@ -91,7 +93,7 @@ def _reasons(row: Mapping[str, Any], view: View) -> Iterator[str]:
         times = f" ({cause['count']:,} times)" if cause["count"] > 1 else ""
         yield f"{name}{where}{times}: {cause['reason'] or 'no reason was given'}"
     if rest := len(causes) - len(shown):
-        yield f"{name}: {counted(rest, 'more reason')} (--top 0 shows them)."
+        yield f"{name}: {more_rows(rest, 'reason')}"
 
 
 def _aside(title: str, outcome: Outcome, rows: pl.DataFrame, top: int) -> Iterator[Table]:
@@ -104,21 +106,23 @@ def _aside(title: str, outcome: Outcome, rows: pl.DataFrame, top: int) -> Iterat
         where = cause["source"] and f"at {_place(cause['source'])}"
         why = cause["reason"].removeprefix(outcome.value).removeprefix(": ")
         detail = ": ".join(filter(None, [where, why]))
-        cells = [_count(row[f"{key}_calls"]), _time(row[f"{key}_ns"])]
+        cells = [_count(row[f"{key}_calls"]), time_cell(row[f"{key}_ns"])]
         shown.append(Row(row["name"], cells, [detail] if detail else []))
     if shown:
-        yield Table(title, ["function", "calls", "time"], shown, _more(rows.height - len(shown)))
+        yield Table(
+            title, ["function", "calls", "time"], shown, more_rows(rows.height - len(shown))
+        )
 
 
 def _lines(lines: pl.DataFrame, view: View) -> Table:
-    top = _TOP_LINES if view.top is None else view.top or lines.height
+    top = view.limit(_TOP_LINES) or lines.height
     shown = lines.filter(pl.col("time_ns").rank("ordinal", descending=True) <= top)
     rows = [
         Row(
             _place(line["source"]) if line["source"] else "[no line]",
             [
                 _count(line["calls"]),
-                _time(line["time_ns"]),
+                time_cell(line["time_ns"]),
                 share(line["accelerated_ns"], line["time_ns"]),
             ],
             [_some(line["names"])],
@@ -126,7 +130,7 @@ def _lines(lines: pl.DataFrame, view: View) -> Table:
         for line in shown.to_dicts()
     ]
     header = ["line", "calls", "time", "accelerated"]
-    return Table("Accelerated time by line", header, rows, _more(lines.height - len(rows)))
+    return Table("Accelerated time by line", header, rows, more_rows(lines.height - len(rows)))
 
 
 def _some(names: list[str]) -> str:
@@ -143,13 +147,5 @@ def _place(source: str) -> str:
     return str(PurePath(*parts[-2:])) if len(source) > 32 else source
 
 
-def _more(count: int) -> str:
-    return f"{counted(count, 'more row')} (--top 0 shows them)." if count else ""
-
-
 def _count(calls: int) -> str:
     return f"{calls:,}"
-
-
-def _time(ns: int) -> str:
-    return duration(ns) if ns else "-"

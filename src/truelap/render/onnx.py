@@ -10,9 +10,18 @@ from truelap.analysis.tables import Tables
 from truelap.model.names import short_name
 from truelap.model.notes import counted
 from truelap.model.onnx import SESSIONS, shape_text, short_provider
-from truelap.model.units import duration, share
+from truelap.model.units import duration, share, size
 from truelap.model.view import View
-from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, time_cell
+from truelap.render.document import (
+    Block,
+    Bullets,
+    Document,
+    Paragraph,
+    Row,
+    Table,
+    more_rows,
+    time_cell,
+)
 
 _TOP = 30
 _TOP_BESIDE_TYPES = 5
@@ -114,19 +123,18 @@ def _sessions(sessions: pl.DataFrame, view: View) -> Table:
         )
         for row in shown.iter_rows(named=True)
     ]
-    rest = sessions.height - shown.height
     return Table(
         "ONNX Runtime sessions, with profiling on",
         ["session", "creation", "first run", "later median", "runs"],
         rows,
-        f"{counted(rest, 'more session')} (--top 0 shows them)." if rest else "",
+        more_rows(sessions.height - shown.height, "session"),
     )
 
 
 def _nodes(tables: Tables, view: View) -> Iterator[Block]:
     if view.by == "node":
         nodes, order = tables.rows(view), view.sort or "true"
-        shown = nodes.head(_TOP if view.top is None else view.top or nodes.height)
+        shown = nodes[: view.limit(_TOP)]
         hint = "--top 0 shows them"
     else:
         nodes, order = tables.view("node"), "true"
@@ -144,7 +152,7 @@ def _nodes(tables: Tables, view: View) -> Iterator[Block]:
                 share(node["true_ns"], tables.total_ns),
                 f"{node['calls']:,}",
                 short_provider(node["provider"] or "-"),
-                _size(node["output_bytes"]),
+                "-" if node["output_bytes"] is None else size(node["output_bytes"]),
             ],
             [_signature(node)],
         )
@@ -166,9 +174,7 @@ def _first_runs(tables: Tables, view: View) -> Iterator[Block]:
     for (model,), nodes in found.group_by("model", maintain_order=True):
         rows = nodes if by_node else by_type(nodes)
         total = int(rows["run_ns"].sum())
-        top = _TOP if by_node else _TOP_TYPES
-        shown = rows.head(top if view.top is None else view.top or rows.height)
-        rest = rows.height - shown.height
+        shown = rows[: view.limit(_TOP if by_node else _TOP_TYPES)]
         yield Table(
             f"The first {counted(int(nodes['runs'][0]), 'run')} of {model}, before the window",
             ["node" if by_node else "operator", "time in a run", "share"],
@@ -176,7 +182,7 @@ def _first_runs(tables: Tables, view: View) -> Iterator[Block]:
                 Row(name, [time_cell(ns), share(ns, total)])
                 for name, ns in shown.select("name", "run_ns").iter_rows()
             ],
-            f"{counted(rest, 'more row')} (--top 0 shows them)." if rest else "",
+            more_rows(rows.height - shown.height),
         )
 
 
@@ -189,12 +195,3 @@ def _signature(node: Mapping[str, Any]) -> str:
 
 def _per_second(rate: float, noun: str) -> str:
     return f"{rate:,.0f} {noun}/s" if rate >= 100 else f"{rate:.3g} {noun}/s"
-
-
-def _size(count: int | None) -> str:
-    if count is None:
-        return "-"
-    for unit, scale in (("B", 1), ("kB", 1e3), ("MB", 1e6)):
-        if count < 999.5 * scale:
-            return f"{count / scale:.3g} {unit}"
-    return f"{count / 1e9:,.2f} GB"

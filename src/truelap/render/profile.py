@@ -9,6 +9,7 @@ from truelap.analysis.hints import hints
 from truelap.analysis.nodes import nodes_of_each_type
 from truelap.analysis.operators import WAITING_FOR_BACKWARD
 from truelap.analysis.tables import Tables
+from truelap.analysis.waits import whole_stack
 from truelap.model.names import short_name, short_path
 from truelap.model.notes import counted
 from truelap.model.units import duration, share
@@ -62,7 +63,7 @@ def _main_table(tables: Tables, view: View) -> Iterator[Block]:
     if rows.is_empty() or view.by == "node":
         return
     title, noun = _TITLES[view.by]
-    shown = rows.head(_TOP if view.top is None else view.top or rows.height)
+    shown = rows[: view.limit(_TOP)]
     if view.by == "kernel":
         total = int(rows["device_ns"].sum())
         columns = ["device", "share", "calls", "median", "true"]
@@ -126,7 +127,7 @@ def _waits(tables: Tables, view: View) -> Iterator[Block]:
 
 
 def _wait(wait: Mapping[str, Any], *, several_ranks: bool) -> Row:
-    stack = [*wait["stack"], *[wait["call"]] * (wait["stack"][-1:] != [wait["call"]])]
+    stack = whole_stack(wait)
     details = [f"in {' > '.join(map(short_name, stack[1:]))}"] if len(stack) > 1 else []
     if wait["source"]:
         details.append(f"at {short_path(wait['source'])}")

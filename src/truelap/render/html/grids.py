@@ -8,6 +8,7 @@ import polars as pl
 
 from truelap.analysis.operators import WAITING_FOR_BACKWARD, ranked
 from truelap.analysis.tables import VIEWS, Tables
+from truelap.analysis.waits import whole_stack
 from truelap.model.names import short_name, short_path
 from truelap.model.notes import counted
 from truelap.model.units import duration, share
@@ -79,7 +80,7 @@ def wait_grid(tables: Tables, spans: Mapping[Site, int]) -> Grid:
     longest = max((wait["blocked_ns"] for wait in waits), default=0) or 1
     rows = []
     for wait in waits:
-        stack = [*wait["stack"], *[wait["call"]] * (wait["stack"][-1:] != [wait["call"]])]
+        stack = whole_stack(wait)
         cells = [
             *[Cell(str(wait["rank"]), wait["rank"])] * tables.several_ranks,
             duration_cell(wait["waited_ns"], wait["waited_ns"] / longest),

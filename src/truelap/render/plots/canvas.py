@@ -7,9 +7,11 @@ from typing import BinaryIO
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
 from truelap.errors import TruelapWarning
 from truelap.model.names import short_name
+from truelap.model.units import duration
 from truelap.render.document import visible
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
@@ -42,6 +44,11 @@ def drawing(file: BinaryIO, suffix: str, size: tuple[float, float]) -> Iterator[
 def label(name: str, width: int = 40) -> str:
     """A user's name, fit for an axis."""
     return short_name(visible(name), width)
+
+
+def time_ticks() -> FuncFormatter:
+    """The labels of an axis in nanoseconds."""
+    return FuncFormatter(lambda ns, _: duration(ns) if ns else "0")
 
 
 def _pass_on(messages: list[str], suffix: str) -> None:

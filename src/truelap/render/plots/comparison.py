@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 from truelap.model.units import duration
 from truelap.render import ratios
 from truelap.render.comparison import Data, own_name
-from truelap.render.plots.canvas import COLOURS, drawing, label
+from truelap.render.plots.canvas import COLOURS, drawing, label, time_ticks
 
 _VERDICT_COLOURS = {"faster": COLOURS[2], "slower": COLOURS[5], "baseline": COLOURS[0]}
 _GREY = COLOURS[-1]
@@ -129,7 +129,7 @@ def _time_axis(axes: Axes, which: str, rows: Sequence[Data], *, logarithmic: boo
         longest = max((row["median_high_ns"] or row["median_ns"] for row in rows), default=1)
         axes.set(**{f"{which}lim": (0, 1.1 * longest)})
         axes.locator_params(axis=which, nbins=5)  # type: ignore[arg-type]
-    axis.set_major_formatter(FuncFormatter(lambda ns, _: duration(ns) if ns else "0"))
+    axis.set_major_formatter(time_ticks())
     axis.grid(color="#eeeeee")
 
 

@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
-from matplotlib.ticker import FuncFormatter
-
-from truelap.model.units import duration
 from truelap.render.diff import largest, signed
-from truelap.render.plots.canvas import COLOURS, drawing, label
+from truelap.render.plots.canvas import COLOURS, drawing, label, time_ticks
 
 _TOP = 15
 _MOST = 150
@@ -28,6 +25,6 @@ def plot_diff(data: Mapping[str, Any], top: int | None, file: BinaryIO, suffix: 
         axes.use_sticky_edges = False
         axes.margins(x=0.2)
         axes.locator_params(axis="x", nbins=6)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda ns, _: duration(ns) if ns else "0"))
+        axes.xaxis.set_major_formatter(time_ticks())
         whole = "" if data["per"] == "call" else f": {signed(data['change_ns'])} in all"
         axes.set_title(f"Change per {data['per']}{whole} (verdict: {data['verdict']})")

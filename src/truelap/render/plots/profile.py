@@ -8,7 +8,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from truelap.analysis.nodes import latency_headline, nodes_of_each_type
 from truelap.analysis.tables import Tables
@@ -17,7 +17,7 @@ from truelap.model.onnx import short_provider
 from truelap.model.units import duration, share
 from truelap.model.view import View
 from truelap.render.document import visible
-from truelap.render.plots.canvas import COLOURS, drawing, label
+from truelap.render.plots.canvas import COLOURS, drawing, label, time_ticks
 
 _TOP = 20
 _TOP_NODES = 30
@@ -41,7 +41,7 @@ def plot_profile(tables: Tables, view: View, file: BinaryIO, suffix: str) -> Non
     elif view.by == "op":
         wanted.append((_by_kernel, tables.view("kernel"), _TOP))
     panels = [
-        (draw, rows.head(min(top if view.top is None else view.top or rows.height, _MOST_BARS)))
+        (draw, rows[: view.limit(top)].head(_MOST_BARS))
         for draw, rows, top in wanted
         if rows.height
     ]
@@ -133,7 +133,7 @@ def _durations(
     axes.set_yticks(places, [label(name, width) for name in names])
     axes.set(xlim=(0, max(*times, 1) * 1.3), ylim=(len(names) - 0.4, -0.6))
     axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda ns, _: duration(ns) if ns else "0"))
+    axes.xaxis.set_major_formatter(time_ticks())
 
 
 def _of(shown: pl.DataFrame, everything: pl.DataFrame) -> str:
