@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import Ints, covered_before, union
+from truelap.model.intervals import Ints, covered_within, union
 from truelap.model.kinds import MARKS, TIMED_WORK
 from truelap.model.recording import matching
 
@@ -37,9 +37,7 @@ class Times:
 
     def within(self, start: Ints, end: Ints) -> Ints:
         """How much lies in each of some intervals."""
-        before, by_end = (covered_before(self.start, self.end, time) for time in (start, end))
-        inside: Ints = by_end - before
-        return inside
+        return covered_within(self.start, self.end, start, end)
 
     def __or__(self, other: "Times") -> "Times":
         return Times.of(np.append(self.start, other.start), np.append(self.end, other.end))
@@ -57,8 +55,7 @@ class Times:
 
 def times_of(timeline: Timeline, rows: Ints) -> Times:
     """When any of some spans was open."""
-    track = timeline.track[rows]
-    return Times.of(*(timeline.in_part(it[rows], track) for it in (timeline.start, timeline.end)))
+    return Times.of(*timeline.times_in_part(rows))
 
 
 def named(timeline: Timeline, rows: Ints, pattern: str) -> Ints:

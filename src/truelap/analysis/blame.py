@@ -3,6 +3,7 @@
 import polars as pl
 
 from truelap.analysis.operators import OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD
+from truelap.analysis.waits import WAITS_ROW
 
 _LEADERS = 8
 _SMALLEST_SHARE = 0.002
@@ -23,9 +24,7 @@ def blame_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
         .sort(size, "name", descending=[True, False])
         .head(_LEADERS)
     )
-    waits = waits.with_columns(
-        name=pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
-    )
+    waits = waits.with_columns(name=WAITS_ROW)
     kept = pl.col("self_ns") - pl.col("waited_ns")
     unexplained = pl.min_horizontal(pl.col("unexplained_ns").fill_null(0), kept)
     unexplained = unexplained * (unexplained > _NOTABLE_SHARE * size.max())

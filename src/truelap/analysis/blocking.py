@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, Mask, among, covered_before, sum_by, trim_overlaps
+from truelap.model.intervals import NONE, Ints, Mask, among, covered_within, sum_by, trim_overlaps
 from truelap.model.kinds import TIMED_WORK, Kind
 
 SKEW_NS = 5_000
@@ -52,8 +52,7 @@ def _slow_calls(timeline: Timeline, certain: Ints) -> Ints:
     end = timeline.end[certain]
     start = trim_overlaps(timeline.start[certain], end)
     start, end = start[end > start], end[end > start]
-    before, by_end = (covered_before(start, end, it[rows]) for it in (timeline.start, timeline.end))
-    clear: Ints = rows[before == by_end]
+    clear: Ints = rows[covered_within(start, end, timeline.start[rows], timeline.end[rows]) == 0]
     return clear
 
 
@@ -62,9 +61,9 @@ class _Queue:
 
     def __init__(self, timeline: Timeline, launcher: Ints) -> None:
         self._timeline, self._launcher = timeline, launcher
-        self._start, self._end = self._times(timeline.work)
+        self._start, self._end = timeline.times_in_part(timeline.work)
         launch = timeline.launch
-        self._launched = np.where(launch == NONE, self._start, self._times(launch)[0])
+        self._launched = np.where(launch == NONE, self._start, timeline.times_in_part(launch)[0])
         timed = np.flatnonzero(among(timeline.kind[timeline.work], TIMED_WORK))
         self._by_end = timed[np.argsort(self._end[timed], kind="stable")]
         self._ends = self._end[self._by_end]
@@ -109,7 +108,7 @@ class _Queue:
             self._timeline.end[blocking.span[charges.call[last]]] - charges.end[last]
         )
         last_length[charges.call[last]] = length[last]
-        start, end = self._times(blocking.span)
+        start, end = self._timeline.times_in_part(blocking.span)
         pending = np.searchsorted(np.sort(self._launched[self._by_end]), start) - np.searchsorted(
             self._ends, end + SKEW_NS, side="right"
         )
@@ -126,7 +125,7 @@ class _Queue:
 
     def _pairs(self, calls: Ints) -> tuple[Ints, Ints]:
         """Each call with the work that it can have waited for, by call, then by work's start."""
-        start, end = self._times(calls)
+        start, end = self._timeline.times_in_part(calls)
         low = np.searchsorted(self._ends, start, side="right")
         counts = np.searchsorted(self._ends, end + SKEW_NS, side="right") - low
         call = np.repeat(np.arange(len(calls)), counts)
@@ -145,11 +144,5 @@ class _Queue:
         timeline = self._timeline
         work = np.flatnonzero(timeline.launch != NONE)
         work = work[timeline.kind[timeline.launch[work]] == Kind.COPY]
-        early: Ints = work[self._start[work] < self._times(timeline.launch[work])[1]]
+        early: Ints = work[self._start[work] < timeline.times_in_part(timeline.launch[work])[1]]
         return early
-
-    def _times(self, rows: Ints) -> tuple[Ints, Ints]:
-        timeline, track = self._timeline, self._timeline.track[rows]
-        return timeline.in_part(timeline.start[rows], track), timeline.in_part(
-            timeline.end[rows], track
-        )

@@ -29,7 +29,7 @@ def device_table(timeline: Timeline) -> pl.DataFrame:
     """One row for each device of each rank. Busy time is the union of its work."""
     rows = timeline.rows(*TIMED_WORK)
     track = timeline.track[rows]
-    start, end = (timeline.in_part(it[rows], track) for it in (timeline.start, timeline.end))
+    start, end = timeline.times_in_part(rows)
     tracks = timeline.tracks.with_columns(group=pl.struct("rank", "device").rank("dense") - 1)
     order = np.argsort(start, kind="stable")
     group = tracks["group"].to_numpy()[track[order]]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from truelap.analysis.operators import OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD, ranked
-from truelap.analysis.waits import waiter
+from truelap.analysis.waits import WAITS_ROW, waiter
 from truelap.model.names import short_name
 from truelap.model.units import duration, share
 
@@ -38,8 +38,7 @@ def _leader(ops: pl.DataFrame, waits: pl.DataFrame) -> Iterator[str]:
         f"{short_name(name)} took the most true time: {duration(true_ns)}, "
         f"{share(true_ns, total)} of {duration(total)}"
     )
-    row = pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
-    unexplained = int(waits.filter(row == name)["unexplained_ns"].sum())
+    unexplained = int(waits.filter(WAITS_ROW.eq(name))["unexplained_ns"].sum())
     if 2 * unexplained > true_ns:
         sentence += f", but {duration(unexplained)} of that is an unexplained wait"
     yield sentence + "."

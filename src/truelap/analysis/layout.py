@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from truelap.model.fallbacks import SPANS as FALLBACK_SPANS
 from truelap.model.intervals import Ints
 from truelap.model.kinds import ROLES
 from truelap.model.recording import SPANS, Recording
@@ -36,7 +37,7 @@ def lay_out(recording: Recording) -> Layout:
     """Lines come by rank, the host before its devices, the main thread first."""
     tracks = recording.tracks.with_columns(pl.col("role").cast(pl.String), is_fallback=False)
     spans = recording.spans.with_columns(pl.col("kind").cast(pl.Categorical), line="track")
-    fallbacks = recording.tables.get("fallback_spans")
+    fallbacks = recording.tables.get(FALLBACK_SPANS)
     if fallbacks is not None and fallbacks.height:
         more_spans, more_tracks = _fallbacks(fallbacks, tracks)
         spans = pl.concat([spans, more_spans], how="diagonal", rechunk=True)

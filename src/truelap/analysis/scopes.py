@@ -62,11 +62,11 @@ def line_table(books: Books) -> pl.DataFrame:
     return table.join(texts, on="name", how="left", maintain_order="left")
 
 
-def scope_ledger(books: Books, kinds: tuple[Kind, ...] = GROUPING) -> Ledger:
+def scope_ledger(books: Books) -> Ledger:
     """The figures of each scope, less those of the scopes inside it."""
     timeline = books.timeline
-    locate = partial(timeline.innermost_or_mains, timeline.nest(*kinds))
-    return _ledger(books, timeline.rows(*kinds), locate)
+    locate = partial(timeline.innermost_or_mains, timeline.nest(*GROUPING))
+    return _ledger(books, timeline.rows(*GROUPING), locate)
 
 
 def _ledger(books: Books, owners: Ints, locate: Locate) -> Ledger:

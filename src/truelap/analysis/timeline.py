@@ -86,6 +86,11 @@ class Timeline:
         shared: Ints = time + self._to_part[track]
         return shared
 
+    def times_in_part(self, rows: Ints) -> tuple[Ints, Ints]:
+        """The starts and ends of some spans, on that axis."""
+        track = self.track[rows]
+        return self.in_part(self.start[rows], track), self.in_part(self.end[rows], track)
+
     def on_track(self, time: Ints, track: Ints) -> Ints:
         """The reverse of `in_part`."""
         own: Ints = time - self._to_part[track]

@@ -14,6 +14,9 @@ from truelap.model.kinds import Kind
 
 Stack = tuple[str, ...]
 
+WAITS_ROW = pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
+"""The row of the operator table whose self time holds a wait."""
+
 _DEEPEST = 64
 _SITE = ("rank", "path", "call", "source")
 _ON = pl.List(pl.Struct({"op": pl.String, "ns": pl.Int64}))
@@ -93,9 +96,7 @@ def outermost_names(timeline: Timeline, calls: Ints) -> tuple[pl.Series, Ints]:
     rows = timeline.rows(Kind.OPERATOR)
     outer = Nest(timeline.start, timeline.end, timeline.outermost(rows)).at(timeline.start[calls])
     outer = np.where(outer == NONE, calls, outer)
-    return timeline.column("name", outer).cast(pl.String), timeline.end[outer] - timeline.start[
-        outer
-    ]
+    return timeline.column("name", outer).cast(pl.String), timeline.lengths(outer)
 
 
 def _stacks(timeline: Timeline, calls: Ints) -> tuple[Ints, list[Stack]]:

@@ -1,10 +1,9 @@
 """What truelap's Chrome traces carry beside their events, so that they read back exactly."""
 
 import base64
-import io
 import json
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import polars as pl
@@ -12,6 +11,7 @@ import polars as pl
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.recording import SPANS, TRACKS, Recording
+from truelap.model.saved import as_parquet, pack
 
 KEY = "truelapRecording"
 VERSION = 1
@@ -22,12 +22,13 @@ def to_header(recording: Recording, origin: int) -> dict[str, Any]:
 
     It is packed, since zlib's checksum then shows any damage before it can become a figure.
     """
-    tables = {"spans": recording.spans.clear(), "tracks": recording.tracks, **recording.tables}
+    tables = pack(replace(recording, spans=recording.spans.clear())).tables
     content = {
         "origin": origin,
         "notes": [asdict(note) for note in recording.notes],
         "metadata": dict(recording.metadata),
-        "tables": {name: _as_text(table) for name, table in tables.items()},
+        # As Parquet, since JSON would lose the columns' types.
+        "tables": {name: base64.b64encode(as_parquet(it)).decode() for name, it in tables.items()},
     }
     packed = zlib.compress(json.dumps(content).encode())
     return {"version": VERSION, "packed": base64.b64encode(packed).decode()}
@@ -48,10 +49,3 @@ def from_header(header: Any) -> tuple[Recording, int]:
         return Recording(spans, tracks, tables, notes, content["metadata"]), content["origin"]
     except (pl.exceptions.PolarsError, zlib.error, KeyError, TypeError, ValueError) as error:
         raise TruelapError(f'has a damaged "{KEY}" entry; export it again') from error
-
-
-def _as_text(table: pl.DataFrame) -> str:
-    """Parquet in Base64, since JSON would lose the columns' types."""
-    buffer = io.BytesIO()
-    table.write_parquet(buffer)
-    return base64.b64encode(buffer.getvalue()).decode()

@@ -123,6 +123,11 @@ def covered_before(start: Ints, end: Ints, time: Ints) -> Ints:
     return in_batches(covered, time)
 
 
+def covered_within(start: Ints, end: Ints, first: Ints, last: Ints) -> Ints:
+    """How much of some sorted, disjoint intervals lies in each range from `first` to `last`."""
+    return covered_before(start, end, last) - covered_before(start, end, first)
+
+
 def covered_by_group(group: Ints, start: Ints, end: Ints, size: int) -> Ints:
     """The length of each group's union. Within a group, intervals come sorted by start."""
     covered, reached = np.zeros(size, np.int64), np.full(size, np.iinfo(np.int64).min)

@@ -53,7 +53,7 @@ def write_archive(archive: Archive, file: BinaryIO) -> None:
     with zipfile.ZipFile(file, "w") as zipped:
         zipped.writestr(_MANIFEST, json.dumps(manifest, indent=1))
         for name, table in archive.tables.items():
-            zipped.writestr(f"{name}.parquet", _as_parquet(table))
+            zipped.writestr(f"{name}.parquet", as_parquet(table))
 
 
 def is_archive(path: Path) -> bool:
@@ -118,7 +118,8 @@ def _damaged(path: Path, error: Exception) -> TruelapError:
     return TruelapError(f"{path}: is a damaged .truelap file ({cause}); copy or save it again")
 
 
-def _as_parquet(table: pl.DataFrame) -> bytes:
+def as_parquet(table: pl.DataFrame) -> bytes:
+    """A table as a Parquet file holds it."""
     buffer = io.BytesIO()
     table.write_parquet(buffer)
     return buffer.getvalue()

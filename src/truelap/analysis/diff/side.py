@@ -12,7 +12,7 @@ from truelap.analysis.diff.steps import Steps, unusual
 from truelap.analysis.operators import WAITING_FOR_BACKWARD, row_names
 from truelap.analysis.tables import Tables
 from truelap.analysis.timeline import Timeline
-from truelap.analysis.waits import waiter
+from truelap.analysis.waits import outermost_names, waiter
 from truelap.model.intervals import NONE, Ints, Mask, Nest, sum_by
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note, counted
@@ -124,11 +124,7 @@ def _laps(tables: Tables, steps: Steps, share_of_steps: float) -> Figures:
     """Of each lap's time, the part that its spans have in the steps."""
     timeline = steps.timeline
     rows = timeline.rows(Kind.LAP)
-    names, start, end = (
-        timeline.spans["name"].gather(rows),
-        timeline.start[rows],
-        timeline.end[rows],
-    )
+    names, start, end = timeline.column("name", rows), timeline.start[rows], timeline.end[rows]
     inside, spanned = _by_name(names, steps.within(start, end)), _by_name(names, end - start)
     parts = {name: inside[name] / ns for name, ns in spanned.items() if ns}
     return {
@@ -140,10 +136,7 @@ def _laps(tables: Tables, steps: Steps, share_of_steps: float) -> Figures:
 
 def _waits(books: Books, chosen: Mask) -> Figures:
     """Time blocked, by the outermost operator. Lines would move with every edit."""
-    timeline, calls = books.timeline, books.blocking.span[chosen]
-    outermost = timeline.outermost(timeline.rows(Kind.OPERATOR))
-    caller = Nest(timeline.start, timeline.end, outermost).at(timeline.start[calls])
-    names = timeline.spans["name"].gather(np.where(caller == NONE, calls, caller))
+    names, _ = outermost_names(books.timeline, books.blocking.span[chosen])
     return _by_name(names, books.blocking.blocked[chosen])
 
 
@@ -157,7 +150,7 @@ def _fallbacks(tables: Tables, *, every_call: bool = False) -> Figures:
 
 
 def _kernels(timeline: Timeline, work: Ints) -> Figures:
-    return _by_name(timeline.spans["name"].gather(work), timeline.end[work] - timeline.start[work])
+    return _by_name(timeline.spans["name"].gather(work), timeline.lengths(work))
 
 
 def _by_name(names: pl.Series, ns: Ints) -> Figures:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, Mask, covered_before
+from truelap.model.intervals import NONE, Ints, Mask, covered_within
 from truelap.model.kinds import Kind
 
 _ONNX_RUN = "model_run"
@@ -37,7 +37,7 @@ class Steps:
             rows = rows[(timeline.spans["name"].gather(rows) == _ONNX_RUN).to_numpy()]
         rows = timeline.outermost(rows[timeline.end[rows] > timeline.start[rows]])
         track = timeline.track[rows]
-        start, end = (timeline.in_part(it[rows], track) for it in (timeline.start, timeline.end))
+        start, end = timeline.times_in_part(rows)
         table = (
             timeline.tracks.select("part", "rank", "pid")[track]
             .with_columns(row=rows, track=track, start=start, end=end)
@@ -72,11 +72,8 @@ class Steps:
     def within(self, start: Ints, end: Ints) -> Ints:
         """How much of each stretch of a track's time falls in the steps."""
         track = self.timeline.track_at(start)
-        before, by_end = (
-            covered_before(self.start, self.end, self.timeline.in_part(it, track))
-            for it in (start, end)
-        )
-        return by_end - before
+        first, last = (self.timeline.in_part(it, track) for it in (start, end))
+        return covered_within(self.start, self.end, first, last)
 
     @property
     def end_idly(self) -> bool:

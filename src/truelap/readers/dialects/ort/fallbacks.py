@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
-from truelap.model.intervals import covered_before, union
+from truelap.model.intervals import covered_within, union
 from truelap.model.onnx import Facts, accelerators, tensors, unavailable
 from truelap.model.onnx_fallbacks import Node, judged
 from truelap.readers.dialects.ort.table import IS_NODE, IS_WORK
@@ -26,11 +25,8 @@ def _nodes(table: pl.DataFrame) -> list[Node]:
     """Each node once, in the order of running, with its device's time where that is known."""
     nodes, work = table.filter(IS_NODE), table.filter(IS_WORK).sort("start_ns")
     device = work.group_by(row="launch").agg(device_ns=pl.col("duration_ns").sum())
-    busy = union(work["start_ns"].to_numpy(), work["end_ns"].to_numpy()) if work.height else None
-    waited = np.zeros(nodes.height, np.int64)
-    if busy:
-        start, end = (covered_before(*busy, nodes[it].to_numpy()) for it in ("start_ns", "end_ns"))
-        waited = end - start
+    busy = union(work["start_ns"].to_numpy(), work["end_ns"].to_numpy())
+    waited = covered_within(*busy, nodes["start_ns"].to_numpy(), nodes["end_ns"].to_numpy())
     # A copy to the host also sits through earlier work, which is no cost of the copy's.
     copying = pl.col("self_ns") - pl.col("waited") + pl.col("device_ns").fill_null(0)
     ns = pl.when(op_name="MemcpyToHost").then(pl.min_horizontal(copying, "self_ns"))
