@@ -1,6 +1,5 @@
 """Time functions against each other."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -17,10 +16,10 @@ from truelap.bench.stopwatch import Rig, Stopwatch
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Settings, Trial, Variant
+from truelap.readers.paths import PathLike
 from truelap.render.progress import progress_bar
 
 Function = Callable[..., object]
-PathLike = str | os.PathLike[str]
 
 INTERRUPTED = Note("interrupted", "Stopped by Ctrl-C. The figures are from the samples so far.")
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from truelap.analysis.variants import group_rows, variant_rows
-from truelap.api.profile import JSON_VERSION
-from truelap.api.result import Result
+from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.model.trial import Trial
 from truelap.render.comparison import answers, comparison_document

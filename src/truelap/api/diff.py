@@ -11,8 +11,8 @@ import polars as pl
 from truelap.analysis.diff.changes import CONFIDENCE, profile_changes, trial_changes
 from truelap.api.comparison import Comparison
 from truelap.api.load import load
-from truelap.api.profile import JSON_VERSION, Profile
-from truelap.api.result import Result
+from truelap.api.profile import Profile
+from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.model.trial import THRESHOLD, Settings
 from truelap.model.view import View

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from truelap.api.result import Result
+from truelap.api.result import JSON_VERSION, Result
 from truelap.render.document import Document, Paragraph
 from truelap.render.laps import tree_table
 from truelap.timing import pending, tree
@@ -20,7 +20,11 @@ class Laps(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """`laps` has a row for each name, and `tree` one for each place in which a lap ran."""
-        return {"version": 1, "laps": by_name(self._tallies), "tree": as_tree(self._tallies)}
+        return {
+            "version": JSON_VERSION,
+            "laps": by_name(self._tallies),
+            "tree": as_tree(self._tallies),
+        }
 
     def __repr__(self) -> str:
         return self.render().rstrip()

@@ -1,6 +1,5 @@
 """Profile an ONNX model, with no code of the user's around it."""
 
-import os
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -15,9 +14,9 @@ from truelap.onnx.apart import STAGES, measure_apart
 from truelap.onnx.given import read_inputs
 from truelap.onnx.job import Job, batch_sizes, model_file, whole
 from truelap.onnx.record import deliver_optimized, recording_of
+from truelap.readers.paths import PathLike
 from truelap.render.progress import progress_bar
 
-PathLike = str | os.PathLike[str]
 Provider = str | tuple[str, Mapping[str, Any]]
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from truelap.api.result import Result
+from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.model.view import View
 from truelap.render.document import Document, visible
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
     from truelap.analysis.tables import Tables
     from truelap.model.recording import Recording
-
-JSON_VERSION = 1
 
 
 class Profile(Result):

@@ -18,6 +18,7 @@ from truelap.render.document import Document
 if TYPE_CHECKING:
     import polars as pl
 
+JSON_VERSION = 1
 FORMATS = ("table", "json", "csv", "markdown")
 
 _TEXT_FILES = {".json": "json", ".csv": "csv", ".md": "markdown"}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from truelap.cli.options import Destination, Format, Open, Outputs, Top, gate
+from truelap.cli.options import Destination, Format, Open, Outputs, Threshold, Top, gate, option
 from truelap.cli.percentages import fraction
 from truelap.model.view import View
 from truelap.readers.paths import expand
@@ -17,11 +17,9 @@ def diff(
     after: Annotated[str, typer.Argument(metavar="AFTER", help="The same, after the change.")],
     fail_above: Annotated[
         str | None,
-        typer.Option("--fail-above", metavar="5%", help="Exit 3 on a slowdown larger than this."),
+        option("--fail-above", "5%", "Exit 3 on a slowdown larger than this."),
     ] = None,
-    threshold: Annotated[
-        str, typer.Option("--threshold", metavar="2%", help="Times this close are the same.")
-    ] = "2%",
+    threshold: Threshold = "2%",
     top: Top = None,
     format: Format = "table",
     output: Outputs = None,

@@ -7,48 +7,52 @@ from typing import Annotated, Any
 import typer
 
 import truelap
-from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, gate
+from truelap.cli.options import (
+    Allow,
+    By,
+    Destination,
+    FailOnFallback,
+    Format,
+    Open,
+    Outputs,
+    Sort,
+    Top,
+    gate,
+    option,
+)
 from truelap.errors import TruelapError
 from truelap.model.view import View
-
-
-def _option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help)
 
 
 def onnx(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")],
     batch: Annotated[
-        str | None, _option("--batch", "N[,N...]", "Batch sizes; 10 by default.")
+        str | None, option("--batch", "N[,N...]", "Batch sizes; 10 by default.")
     ] = None,
     dim: Annotated[
-        list[str] | None, _option("--dim", "NAME=N", "The size of a dimension of the inputs.")
+        list[str] | None, option("--dim", "NAME=N", "The size of a dimension of the inputs.")
     ] = None,
     input: Annotated[
         list[str] | None,
-        _option("--input", "NAME=FILE.npy", "An input's values, or FILE.npz for several."),
+        option("--input", "NAME=FILE.npy", "An input's values, or FILE.npz for several."),
     ] = None,
     provider: Annotated[
         list[str] | None,
-        _option("--provider", "NAME[:KEY=VALUE,...]", "A provider and its options; repeatable."),
+        option("--provider", "NAME[:KEY=VALUE,...]", "A provider and its options; repeatable."),
     ] = None,
     runs: Annotated[
-        int | None, _option("--runs", "N", "Runs to time; about a second's worth by default.")
+        int | None, option("--runs", "N", "Runs to time; about a second's worth by default.")
     ] = None,
-    threads: Annotated[int | None, _option("--threads", "N", "Threads for each node.")] = None,
+    threads: Annotated[int | None, option("--threads", "N", "Threads for each node.")] = None,
     optimize: Annotated[
-        str | None, _option("--optimize", "LEVEL", "disable, basic, extended, layout or all.")
+        str | None, option("--optimize", "LEVEL", "disable, basic, extended, layout or all.")
     ] = None,
-    seed: Annotated[int, _option("--seed", "N", "For the inputs that are made up.")] = 0,
+    seed: Annotated[int, option("--seed", "N", "For the inputs that are made up.")] = 0,
     save_optimized: Annotated[
-        Path | None, _option("--save-optimized", "FILE", "Save the graph as it was optimised.")
+        Path | None, option("--save-optimized", "FILE", "Save the graph as it was optimised.")
     ] = None,
-    fail_on_fallback: Annotated[
-        bool, typer.Option("--fail-on-fallback", help="Exit with 3 if a node fell back.")
-    ] = False,
-    allow: Annotated[
-        list[str] | None, _option("--allow", "NAME", "A fallback that does not fail the run.")
-    ] = None,
+    fail_on_fallback: FailOnFallback = False,
+    allow: Allow = None,
     by: By = "op",
     sort: Sort = None,
     top: Top = None,
@@ -57,11 +61,13 @@ def onnx(
     open: Open = False,
 ) -> None:
     """Run an ONNX model on inputs made to fit it, and show which operators are slow."""
+    from truelap.onnx.job import batch_sizes
+
     view, destination = View(by, sort, top), Destination(format, output, open=open)
     destination.check(truelap.Profile, [model])
     profile = truelap.profile_onnx(
         model,
-        batch=None if batch is None else batch.split(","),  # type: ignore[arg-type]
+        batch=batch_sizes(batch),
         dims=dict(_pair(text, "--dim", "NAME=N") for text in dim or ()),
         inputs=_inputs(input or []),
         provider=[_provider(text) for text in provider or ()],

@@ -17,19 +17,30 @@ from truelap.render.document import visible
 
 GATE_FAILED = 3
 
-Format = Annotated[str, typer.Option("--format", metavar="|".join(FORMATS), help="What to print.")]
+
+def option(flag: str, metavar: str, help: str) -> Any:
+    """An option that takes a value."""
+    return typer.Option(flag, metavar=metavar, help=help)
+
+
+Format = Annotated[str, option("--format", "|".join(FORMATS), "What to print.")]
 Outputs = Annotated[
     list[Path] | None,
     typer.Option(
         "--output", "-o", metavar="FILE", help="Also write a file, of the kind its suffix names."
     ),
 ]
-By = Annotated[str, typer.Option("--by", metavar="|".join(GROUPINGS), help="What a row is.")]
-Sort = Annotated[
-    str | None, typer.Option("--sort", metavar="COLUMN", help=f"One of {', '.join(ORDERS)}.")
-]
+By = Annotated[str, option("--by", "|".join(GROUPINGS), "What a row is.")]
+Sort = Annotated[str | None, option("--sort", "COLUMN", f"One of {', '.join(ORDERS)}.")]
 Open = Annotated[bool, typer.Option("--open", help="Show the HTML page in a browser.")]
-Top = Annotated[int | None, typer.Option("--top", metavar="N", help="Rows to show; 0 for all.")]
+Top = Annotated[int | None, option("--top", "N", "Rows to show; 0 for all.")]
+Threshold = Annotated[str, option("--threshold", "2%", "Times this close are the same.")]
+FailOnFallback = Annotated[
+    bool, typer.Option("--fail-on-fallback", help="Exit with 3 if anything fell back.")
+]
+Allow = Annotated[
+    list[str] | None, option("--allow", "NAME", "A fallback that does not fail the run.")
+]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import typer
 import truelap
 from truelap.api.result import CHROME_TRACES, suffix_of
 from truelap.cli.cluster import cluster
-from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top
+from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, option
 from truelap.errors import TruelapError
 from truelap.model.view import View
 from truelap.readers.paths import expand
@@ -28,15 +28,13 @@ def report(
     open: Open = False,
     range: Annotated[
         str | None,
-        typer.Option("--range", metavar="FROM:TO", help="Seconds to export to a .trace.json."),
+        option("--range", "FROM:TO", "Seconds to export to a .trace.json."),
     ] = None,
     communication: Annotated[
         str | None,
-        typer.Option("--communication", metavar="REGEX", help="Names of communication kernels."),
+        option("--communication", "REGEX", "Names of communication kernels."),
     ] = None,
-    dask: Annotated[
-        str | None, typer.Option("--dask", metavar="ADDRESS", help="Read on this Dask cluster.")
-    ] = None,
+    dask: Annotated[str | None, option("--dask", "ADDRESS", "Read on this Dask cluster.")] = None,
 ) -> None:
     """Show where the time went in a trace or a saved profile, or reopen a saved sweep."""
     from truelap.api.comparison import reopen

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import truelap
-from truelap.cli.options import Destination, Format, Open, Outputs
+from truelap.cli.options import Destination, Format, Open, Outputs, Threshold, option
 from truelap.cli.percentages import fraction
 from truelap.cli.target import load_target
 from truelap.errors import TruelapError
@@ -25,10 +25,6 @@ _WORDS = {"true": True, "false": False}
 _VALUE = re.compile(r"""(?:"[^"]*"|'[^']*'|\([^)]*\)|\[[^\]]*\]|[^,])+""")
 
 
-def _option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help)
-
-
 def sweep(
     target: Annotated[
         str,
@@ -37,34 +33,30 @@ def sweep(
         ),
     ],
     grid: Annotated[
-        list[str] | None, _option("--grid", "NAME=A,B", "A parameter's values. Repeatable.")
+        list[str] | None, option("--grid", "NAME=A,B", "A parameter's values. Repeatable.")
     ] = None,
     group_by: Annotated[
-        list[str] | None, _option("--group-by", "NAME", "Compare only within each value of this.")
+        list[str] | None, option("--group-by", "NAME", "Compare only within each value of this.")
     ] = None,
     baseline: Annotated[
-        list[str] | None, _option("--baseline", "NAME=A", "The baseline, if not the first.")
+        list[str] | None, option("--baseline", "NAME=A", "The baseline, if not the first.")
     ] = None,
     seconds_per_variant: Annotated[
-        float, _option("--seconds-per-variant", "S", "The most time to spend sampling each.")
+        float, option("--seconds-per-variant", "S", "The most time to spend sampling each.")
     ] = Settings.seconds_per_variant,
-    threshold: Annotated[
-        str, _option("--threshold", "2%", "Times this close are the same.")
-    ] = "2%",
-    confidence: Annotated[
-        str, _option("--confidence", "99%", "For all intervals at once.")
-    ] = "99%",
+    threshold: Threshold = "2%",
+    confidence: Annotated[str, option("--confidence", "99%", "For all intervals at once.")] = "99%",
     tolerance: Annotated[
-        str | None, _option("--tolerance", "ERROR", "The largest relative error to recommend.")
+        str | None, option("--tolerance", "ERROR", "The largest relative error to recommend.")
     ] = None,
     setup: Annotated[
-        str | None, _option("--setup", "FUNCTION", "In the same file; runs before each call.")
+        str | None, option("--setup", "FUNCTION", "In the same file; runs before each call.")
     ] = None,
     trace_dir: Annotated[
-        Path | None, _option("--trace-dir", "FOLDER", "Save a Chrome trace of each variant.")
+        Path | None, option("--trace-dir", "FOLDER", "Save a Chrome trace of each variant.")
     ] = None,
     size: Annotated[
-        str | None, _option("--size", "NAME", "The parameter over which plots show scaling.")
+        str | None, option("--size", "NAME", "The parameter over which plots show scaling.")
     ] = None,
     format: Format = "table",
     output: Outputs = None,

@@ -71,7 +71,7 @@ def whole(value: Any, what: str, least: int = 1) -> int:
     return number
 
 
-def batch_sizes(batch: int | Iterable[int] | None) -> tuple[int, ...]:
+def batch_sizes(batch: int | str | Iterable[int] | None) -> tuple[int, ...]:
     """None of them, where the choice is left to truelap."""
     if isinstance(batch, str):
         batch = batch.split(",")
