@@ -73,9 +73,8 @@ def whole(value: Any, what: str, least: int = 1) -> int:
 
 def batch_sizes(batch: int | str | Iterable[int] | None) -> tuple[int, ...]:
     """None of them, where the choice is left to truelap."""
-    if isinstance(batch, str):
-        batch = batch.split(",")
-    sizes = [] if batch is None else batch if isinstance(batch, Iterable) else [batch]
+    given = batch.split(",") if isinstance(batch, str) else batch
+    sizes = [] if given is None else given if isinstance(given, Iterable) else [given]
     return tuple(dict.fromkeys(whole(size, "the batch size") for size in sizes))
 
 
