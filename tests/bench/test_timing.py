@@ -196,6 +196,11 @@ def test_a_call_that_only_promises_its_work_gets_no_time(machine):
     assert found["coroutine"]["failure"].startswith("it does no work when called; give lambda")
 
 
+def test_a_variant_named_none_is_not_taken_for_the_baseline(machine):
+    found = compared({"max": machine.function(1), None: machine.function(2)})
+    assert (found["max"]["verdict"], found["None"]["verdict"]) == ("baseline", "slower")
+
+
 def test_the_next_variant_stands_in_for_a_failed_baseline(machine):
     bad = failing_at(machine, 0, SystemExit())
     result = truelap.compare({"bad": bad, "a": machine.function(1), "b": machine.function(2)})

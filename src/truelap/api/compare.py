@@ -63,12 +63,13 @@ def compare(
     functions = {str(name): function for name, function in variants.items()}
     if len(functions) < len(variants):
         raise TruelapError("two variants' names read alike; give each its own")
-    if baseline is not None and str(baseline) not in functions:
+    wanted = None if baseline is None else str(baseline)
+    if wanted not in (None, *functions):
         raise TruelapError(
             f"baseline: no variant is {baseline!r}; choose from {', '.join(functions)}"
         )
     plan: dict[Variant, tuple[Callable[[], object], Params]] = {
-        Variant(name, preferred=name == str(baseline)): (partial(functions.get, name), {})
+        Variant(name, preferred=name == wanted): (partial(functions.get, name), {})
         for name in functions
     }
     settings = Settings(seconds_per_variant, threshold, confidence, tolerance)
