@@ -193,6 +193,13 @@ def test_the_plot_has_a_panel_for_each_thing_that_was_measured(machine, make, tm
         panels(sized, size="backend")
 
 
+def test_a_legend_has_names_that_start_with_an_underscore(machine, tmp_path):
+    variants = {"_old": machine.function(2, output=1), "new": machine.function(1, output=2)}
+    truelap.compare(variants, quiet=True).save(tmp_path / "plot.svg")
+    text = (tmp_path / "plot.svg").read_text()
+    assert text.count("_old</text>") == text.count("new</text>") == 2
+
+
 def test_jax_is_timed_to_the_end_of_its_work():
     x = jax.numpy.ones((400, 400))
     work = jax.jit(lambda x: x @ x @ x / 160_000)

@@ -71,7 +71,7 @@ def _scaling(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
         lines.setdefault(", ".join(rest), []).append(row)
     for place, (name, rows) in enumerate(lines.items()):
         sizes, times = [row["params"][size] for row in rows], [row["median_ns"] for row in rows]
-        axes.errorbar(sizes, times, _reach(rows), capsize=3, label=label(name), **_style(place))
+        axes.errorbar(sizes, times, _reach(rows), capsize=3, label=_entry(name), **_style(place))
     ticks = sorted({row["params"][size] for row in measured})
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
@@ -91,9 +91,9 @@ def _speed_against_error(axes: Axes, data: Data, measured: Sequence[Data]) -> No
     groups = list(dict.fromkeys(row["group"] for row in rows))
     for place, name in enumerate(names):
         shape = "o" if len(groups) > 1 else None
-        axes.plot([], [], ls="", label=label(name), **_style(place, shape))
+        axes.plot([], [], ls="", label=_entry(name), **_style(place, shape))
     for place, group in enumerate(groups if len(groups) > 1 else ()):
-        axes.plot([], [], _marker(place), color="black", mfc="none", label=label(group))
+        axes.plot([], [], _marker(place), color="black", mfc="none", label=_entry(group))
     for row in rows:
         point = row["rel_error"], row["median_ns"]
         shape = _marker(groups.index(row["group"])) if len(groups) > 1 else None
@@ -102,7 +102,7 @@ def _speed_against_error(axes: Axes, data: Data, measured: Sequence[Data]) -> No
             axes.plot(*point, "o", markersize=14, markerfacecolor="none", markeredgecolor="black")
     errors = [row["rel_error"] for row in rows]
     if tolerance := data["settings"]["tolerance"]:
-        axes.axvline(tolerance, color=_GREY, linestyle="--", label="tolerance")
+        axes.axvline(tolerance, color=_GREY, linestyle="--", label=_entry("tolerance"))
         errors.append(tolerance)
     # Logarithmic, but for a stretch around the baseline's error of zero.
     smallest = 10.0 ** math.floor(math.log10(min(filter(None, errors))))
@@ -147,6 +147,11 @@ def _style(place: int, marker: str | None = None) -> dict[str, Any]:
 
 def _marker(place: int) -> str:
     return _MARKERS[place % len(_MARKERS)]
+
+
+def _entry(name: str) -> str:
+    """Matplotlib leaves out of a legend any name that starts with an underscore."""
+    return f" {label(name)}"
 
 
 def _legend(axes: Axes) -> None:
