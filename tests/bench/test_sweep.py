@@ -200,6 +200,11 @@ def test_a_legend_has_names_that_start_with_an_underscore(machine, tmp_path):
     assert text.count("_old</text>") == text.count("new</text>") == 2
 
 
+def test_a_file_name_that_is_no_utf8_can_be_saved(machine, tmp_path):
+    swept(lambda file: machine.function(1), {"file": ["a\udc80"]}).save(tmp_path / "a.truelap")
+    assert truelap.load(tmp_path / "a.truelap").variants()["file"].to_list() == ["a\\udc80"]
+
+
 def test_jax_is_timed_to_the_end_of_its_work():
     x = jax.numpy.ones((400, 400))
     work = jax.jit(lambda x: x @ x @ x / 160_000)

@@ -50,7 +50,10 @@ def plain(value: Any) -> Any:
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
-    if value is None or type(value) in (bool, int, float, str):
+    if type(value) is str:
+        # A file's name need not be valid text.
+        return value.encode(errors="backslashreplace").decode()
+    if value is None or type(value) in (bool, int, float):
         return value
     if isinstance(value, list | tuple) and len(value) <= 8:
         return [plain(item) for item in value]
