@@ -21,6 +21,8 @@ from support.onnx_models import (
     saved,
 )
 from support.programs import ROOT, cli, execute
+from truelap.api.onnx import _providers
+from truelap.model import machine
 from truelap.onnx import timing
 from truelap.onnx.runner import Runner
 
@@ -201,6 +203,18 @@ def test_a_provider_that_did_not_load_beside_one_that_did_is_a_fallback():
     [row] = data["fallbacks"]
     assert (row["name"], row["fallback_calls"]) == ("TensorrtExecutionProvider", 1)
     assert row["fallback_ns"] == sum(op["true_ns"] for op in data["ops"])
+
+
+def test_providers_in_a_dict_keep_their_options():
+    assert _providers({"cuda": {"device_id": 1}}) == {"cuda": {"device_id": "1"}}
+    with pytest.raises(truelap.TruelapError, match="the provider is 1"):
+        here(mlp(), provider=1)
+
+
+def test_a_diff_warns_of_another_processor(monkeypatch):
+    before = here(mlp())
+    monkeypatch.setattr(machine, "_processor", lambda: "another")
+    assert "different-hardware" in notes_of(truelap.diff(before, here(mlp())).to_dict())
 
 
 def test_a_failing_node_is_named_with_the_inputs_and_the_flag(tmp_path):

@@ -26,7 +26,7 @@ def profile_onnx(
     batch: int | Iterable[int] | None = None,
     dims: Mapping[str, int] | None = None,
     inputs: Mapping[str, Any] | PathLike | None = None,
-    provider: Provider | Iterable[Provider] | None = None,
+    provider: Provider | Iterable[Provider] | Mapping[str, Mapping[str, Any]] | None = None,
     runs: int | None = None,
     threads: int | None = None,
     optimize: str | None = None,
@@ -86,9 +86,11 @@ def profile_onnx(
 
 def _providers(given: Any) -> dict[str, dict[str, str]]:
     """One provider or several, each a name or a name with its options."""
+    given = given.items() if isinstance(given, Mapping) else given
     is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
     chosen: dict[str, dict[str, str]] = {}
-    for each in [given] if is_pair or isinstance(given, str) else given or ():
+    is_one = is_pair or isinstance(given, str) or not isinstance(given, Iterable | None)
+    for each in [given] if is_one else given or ():
         match each:
             case str(name):
                 chosen[name] = {}

@@ -10,6 +10,7 @@ import polars as pl
 
 from truelap.model.fallbacks import CALLS
 from truelap.model.files import replacing
+from truelap.model.machine import machine
 from truelap.model.onnx import COPIES, EVENTS, unavailable
 from truelap.model.recording import Recording
 from truelap.onnx.job import Job, Measured
@@ -25,7 +26,7 @@ def recording_of(job: Job, measured: Measured) -> Recording:
         tables[CALLS] = pl.concat(rows, how="diagonal_relaxed")
     figures = measured.figures | _fusion(Counter(measured.main_nodes), tables[EVENTS])
     versions = {"onnxruntime": figures["runtime"], "python": platform.python_version()}
-    metadata = {"trace": figures["model"], "host": platform.node(), "versions": versions}
+    metadata = {"trace": figures["model"], **machine(), "versions": versions}
     return replace(recording, tables=tables, metadata=metadata | {"onnx": figures})
 
 
