@@ -1,5 +1,6 @@
 import json
 import zipfile
+from unittest.mock import Mock
 
 import pytest
 
@@ -66,3 +67,12 @@ def test_a_failed_save_leaves_the_old_file_whole(saved, monkeypatch):
         hidden_wait().load().save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_file_that_may_not_be_read_is_refused_by_name(tmp_path, monkeypatch):
+    path = tmp_path / "trace.json"
+    path.write_text("[]")
+    # A mode would not stop root.
+    monkeypatch.setattr(type(path), "open", Mock(side_effect=PermissionError(13, "denied")))
+    with pytest.raises(truelap.TruelapError, match=r"trace\.json: cannot be read: denied"):
+        truelap.load(path)

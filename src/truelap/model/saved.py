@@ -58,10 +58,13 @@ def write_archive(archive: Archive, file: BinaryIO) -> None:
 
 def is_archive(path: Path) -> bool:
     """Whether a file is named or built like a `.truelap` file."""
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    with path.open("rb") as file:
-        return path.suffix == ".truelap" or file.read(2) == b"PK"
+    try:
+        if not path.is_file() or not path.stat().st_size:
+            return False
+        with path.open("rb") as file:
+            return path.suffix == ".truelap" or file.read(2) == b"PK"
+    except OSError as error:
+        raise TruelapError(f"{path}: cannot be read: {error.strerror or error}") from error
 
 
 def read_archive(path: Path) -> Archive:

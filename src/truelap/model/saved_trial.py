@@ -50,7 +50,7 @@ def read_trial(path: Path) -> Trial | None:
 
 def _holds_trial(path: Path) -> bool:
     """Told from the list of members, so that a large profile is not read twice."""
-    if not (is_archive(path) and zipfile.is_zipfile(path)):
+    if not is_archive(path):
         return False
     try:
         with zipfile.ZipFile(path) as zipped:
