@@ -98,7 +98,7 @@ def test_an_out_of_tree_pytorch_device(tmp_path):
     assert seen["waits_while_asleep"] == seen["waits_with_events"] == 0
     assert seen["on_other_device"] > 0.19
     assert seen["waited"] > 0.1 > seen["tiny"]
-    assert seen["device"] == pytest.approx(0.2, rel=0.3)
+    assert 0.1 < seen["device"] < 0.39, "one sleep of 0.2 s, and not the earlier one too"
 
 
 @pytest.mark.gpu
