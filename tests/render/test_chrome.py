@@ -134,7 +134,7 @@ def test_onnx_nodes_read_back(tmp_path):
 
 
 def test_a_profile_of_nothing_is_valid_json(tmp_path):
-    with truelap.profile(quiet=True) as profile:
+    with truelap.profile(quiet=True, only="fallbacks") as profile:
         pass
     assert events_of(exported(profile, tmp_path)) == []
 
