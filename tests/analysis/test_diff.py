@@ -49,7 +49,7 @@ def test_recordings_of_different_lengths_are_compared_per_step():
         "\n"
         "An interval covers the noise within each recording, not drift between the two.\n"
     )
-    assert "| (3 other rows) | 40.0 µs | 30.0 µs | \\-10.0 µs |" in result.render("markdown", top=1)
+    assert "| (3 other rows) | 40.0 µs | 30.0 µs | -10.0 µs |" in result.render("markdown", top=1)
 
 
 @pytest.mark.parametrize(
