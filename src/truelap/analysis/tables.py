@@ -9,7 +9,8 @@ import polars as pl
 from truelap.analysis.books import Books
 from truelap.analysis.caveats import caveats
 from truelap.analysis.devices import device_table, kernel_table, work_totals
-from truelap.analysis.fallbacks import fallback_headline, fallback_line_table, fallback_table
+from truelap.analysis.fallback_headline import fallback_headline
+from truelap.analysis.fallbacks import fallback_line_table, fallback_table
 from truelap.analysis.findings import RULES, fallback
 from truelap.analysis.findings.finding import Finding, finding_table
 from truelap.analysis.headline import headline, total_ns

@@ -9,7 +9,8 @@ from truelap.analysis.variants import group_rows, variant_rows
 from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.model.trial import Trial
-from truelap.render.comparison import answers, comparison_document
+from truelap.render.answers import answers
+from truelap.render.comparison import comparison_document
 from truelap.render.document import Document, visible
 
 if TYPE_CHECKING:

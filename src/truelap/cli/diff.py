@@ -17,7 +17,7 @@ def diff(
     after: Annotated[str, typer.Argument(metavar="AFTER", help="The same, after the change.")],
     fail_above: Annotated[
         str | None,
-        option("--fail-above", "5%", "Exit 3 on a slowdown larger than this."),
+        option("--fail-above", "5%", "Exit with 3 on a slowdown larger than this."),
     ] = None,
     threshold: Threshold = "2%",
     top: Top = None,

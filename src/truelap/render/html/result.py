@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from truelap.render import ratios
-from truelap.render.comparison import members, own_name
+from truelap.render.answers import members, own_name
 from truelap.render.diff import diff_document
 from truelap.render.document import Block, Document, Paragraph, Table, time_cell
 from truelap.render.html.page import fill

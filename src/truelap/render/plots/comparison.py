@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from truelap.model.units import duration
 from truelap.render import ratios
-from truelap.render.comparison import Data, own_name
+from truelap.render.answers import Data, own_name
 from truelap.render.plots.canvas import COLOURS, drawing, label, time_ticks
 
 _VERDICT_COLOURS = {"faster": COLOURS[2], "slower": COLOURS[5], "baseline": COLOURS[0]}
