@@ -9,7 +9,9 @@ import pytest
 
 import truelap
 from support.programs import cli, execute, profiled, script
-from support.traces import assert_balanced, by_name
+from support.traces import US, Trace, assert_balanced, by_name, note_kinds
+from truelap.capture.journal import Journal
+from truelap.model.run_folder import Window
 
 
 def lap_calls(data):
@@ -141,6 +143,30 @@ def test_torchrun_with_a_slow_rank(tmp_path):
     assert (lap_calls(data), by_name(data["ops"])["aten::addmm"]["calls"]) == ({"augment": 28}, 20)
     assert [note["kind"] for note in data["notes"]] == ["window"]
     assert truelap.load(tmp_path / "runs").to_dict() == data
+
+
+def test_a_rank_is_not_charged_for_waiting_while_another_writes_its_trace(tmp_path):
+    (tmp_path / "run.json").write_text('{"started_ns": 0}')
+    for rank, ends in enumerate([(10, 20), (10, 20, 90)]):
+        journal, trace = Journal(tmp_path), Trace()
+        journal.mention("start", pid=rank, rank=rank, worker=False)
+        for number, end in enumerate(ends):
+            trace.scope(f"ProfilerStep#{number}", 10 * number, end).op("mm", 10 * number + 2, end)
+        folder = trace.write(journal.new_window() / "torch.json").parent
+        window = Window(folder.name, 1, "later", "time", 0, (end + 1) * US, 100, 0, len(ends), [])
+        journal.write("window", **vars(window))
+    profile = truelap.load(tmp_path)
+    assert (profile.steps().height, by_name(profile.ops())["mm"]["true_ns"]) == (4, 32 * US)
+
+
+def test_a_launcher_that_outlasts_its_window_makes_no_note(tmp_path):
+    (tmp_path / "run.json").write_text('{"started_ns": 0}')
+    for pid, (ending, events) in enumerate([("time", 5), ("interrupted", 500)]):
+        journal = Journal(tmp_path)
+        journal.mention("start", pid=pid, rank=None, worker=False)
+        journal.write("window", **vars(Window("", 0, "start", ending, 0, 1, events, 0, 0, [])))
+        journal.write("end", end_ns=2, steps=0)
+    assert "window" not in note_kinds(truelap.load(tmp_path))
 
 
 LAP = """

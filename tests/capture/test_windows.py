@@ -162,6 +162,18 @@ def test_a_bare_loop_is_bounded_by_its_events(tmp_path, framework):
     assert "because it was full" in data["notes"][0]["message"]
 
 
+def test_closing_a_window_does_not_end_a_pause(tmp_path):
+    source = """
+        import signal, time, truelap, truelap.capture.session
+        signal.signal(signal.SIGALRM, lambda *_: print("alarm"))
+        with truelap.profile(quiet=True, duration=0.1):
+            signal.setitimer(signal.ITIMER_REAL, 2)
+            signal.pause()
+            print("awake", len(truelap.capture.session._sessions[0].windows.finished))
+    """
+    assert execute(sys.executable, script(tmp_path, source)).stdout == "alarm\nawake 1\n"
+
+
 def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):
     grown = iter(range(0, 10**12, 10**7))
     monkeypatch.setattr(gauge, "_resident_bytes", lambda: next(grown))

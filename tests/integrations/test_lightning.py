@@ -16,15 +16,16 @@ TRAINING = """
             time.sleep(0.05)
             return self.layer(batch).sum()
 
-        test_step = training_step
+        test_step = validation_step = training_step
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    def trainer(profiler):
+    def trainer(profiler, **more):
         return lightning.Trainer(
             profiler=profiler, max_epochs=1, accelerator="cpu", logger=False,
             enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False,
+            num_sanity_val_steps=0, **more,
         )
 
     batches = torch.utils.data.DataLoader(torch.ones(12, 4), batch_size=2)
@@ -54,9 +55,12 @@ def test_a_trainer_gives_hook_times_and_the_usual_report(tmp_path):
     assert (tmp_path / "fit.truelap").exists()
 
 
-def test_under_truelap_run_there_is_one_report(tmp_path):
-    data, output = profiled(
-        tmp_path, f"{TRAINING}\n    trainer(TruelapProfiler()).fit(Model(), batches)"
-    )
+def test_under_truelap_run_there_is_one_report_whose_steps_hold_no_validation(tmp_path):
+    source = f"""{TRAINING}
+    Model.on_validation_epoch_end = lambda _: time.sleep(1)
+    trainer(TruelapProfiler(), val_check_interval=4).fit(Model(), batches, batches)
+    """
+    data, output = profiled(tmp_path, source)
     assert by_name(data["laps"])[STEP]["calls"] == 6
+    assert max(step["time_ns"] for step in data["steps"]) < 1e9
     assert "true time" not in output

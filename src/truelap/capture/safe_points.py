@@ -11,6 +11,7 @@ from types import FrameType
 
 from truelap import devices
 from truelap.capture.handlers import HiddenHandlers
+from truelap.capture.patches import Around, Patches
 from truelap.capture.stacks import intrudes, outwards, top_frames
 
 _MAY_BE_IN_NATIVE_CODE = ("torch.", "jax.", "truelap.capture.")
@@ -19,7 +20,10 @@ _PLAIN_PYTHON = (
     "torch.distributed.c10d_logger.",
     "torch.distributed.distributed_c10d.",
     "torch.distributed.elastic.",
+    "torch.distributed.launch.",
+    "torch.distributed.launcher.",
     "torch.distributed.optim.",
+    "torch.distributed.run.",
     "torch.multiprocessing.",
     "torch.nn.modules.",
     "torch.nn.parallel.",
@@ -75,11 +79,13 @@ class Interrupter:
     the thread is followed, call by call, until it has returned to the program's own code.
     """
 
-    def __init__(self, handlers: HiddenHandlers, act: Callable[[], None]) -> None:
+    def __init__(self, handlers: HiddenHandlers, patches: Patches, act: Callable[[], None]) -> None:
         self._handlers, self._act = handlers, act
         self._unanswered_since: float | None = None
-        self._calls_left = 0
+        self._calls_left = self._signals_sent = 0
         handlers.add("SIGURG", self._interrupted)
+        if hasattr(signal, "pause"):
+            patches.wrap(signal, "pause", self._pause)
 
     def interrupt(self) -> None:
         """Ask once, from another thread. It may come to nothing, so ask until it is done."""
@@ -92,7 +98,15 @@ class Interrupter:
         else:
             # Only a real signal wakes a thread that is waiting for others to do the work.
             self._unanswered_since = now
+            self._signals_sent += 1
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+
+    def _pause(self, original: Around) -> None:
+        """Python resumes every other wait that a signal interrupts."""
+        sent = None
+        while sent != self._signals_sent:
+            sent = self._signals_sent
+            original()
 
     @intrudes
     def _interrupted(self, number: int, frame: FrameType | None) -> None:

@@ -167,6 +167,12 @@ def is_recording() -> bool:
     return bool(_sessions)
 
 
+def begin_step() -> None:
+    """What has run since the last step ended belongs to no step."""
+    if _sessions:
+        _sessions[-1].windows.steps.begin_again()
+
+
 def _finish_all() -> None:
     for session in _sessions[::-1]:
         with suppress(Exception):

@@ -37,7 +37,7 @@ class StepCounter:
         return step
 
     def begin_again(self) -> None:
-        """The step that is under way starts only now, after a pause of truelap's own."""
+        """The step that is under way starts only now, such as after a pause of truelap's own."""
         self._ended_ns = time.time_ns()
         if not self.count:
             self._began_ns = self._ended_ns

@@ -41,7 +41,9 @@ class Watch:
         self._patches.on_undo(steps.listen(self._at_step_or_lap))
         self._handlers = HiddenHandlers(self._patches)
         self._handlers.add("SIGUSR2", self._requested)
-        self._interrupter = Interrupter(self._handlers, lambda: self._safely(session.windows.act))
+        self._interrupter = Interrupter(
+            self._handlers, self._patches, lambda: self._safely(session.windows.act)
+        )
         if not session.is_worker:
             self.outlive_sigterm()
         self._ticker = Ticker(_TICK_S, lambda: self._safely(self._tick))

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import truelap
-from truelap.capture.session import is_recording
+from truelap.capture.session import begin_step, is_recording
 from truelap.errors import TruelapError, require
 
 try:
@@ -72,6 +72,8 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
 
     def start(self, action_name: str) -> None:
         """Begin a hook's lap."""
+        if action_name == "run_training_epoch":
+            begin_step()
         name = _CALLBACKS_SETTINGS.sub("", action_name)
         lap = truelap.lap(name, mode=self._mode)  # type: ignore[call-overload]
         self._running[action_name].append(lap.__enter__())
@@ -83,6 +85,8 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
         self._running[action_name].pop().__exit__(None, None, None)
         if action_name.endswith(self._ends_a_step):
             truelap.step()
+        elif action_name.endswith(".on_validation_end"):
+            begin_step()
 
     def describe(self) -> None:
         """Stop recording, and report."""

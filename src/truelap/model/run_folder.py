@@ -32,7 +32,8 @@ FEWEST_EVENTS = 100
 """A window with fewer caught none of the program's real work."""
 
 Reason = Literal["start", "later", "asked"]
-Ending = Literal["time", "steps", "events", "interrupted"]
+Ending = Literal["time", "steps", "events", "interrupted", "peer"]
+"""Only a reader ends a window by "peer": where another rank's ended."""
 
 
 @dataclass(frozen=True)

@@ -30,4 +30,8 @@ class TrainingSource(Source):
     def _find_rank(self) -> None:
         distributed = self.module.distributed
         if distributed.is_initialized():
-            self.session.take_rank(distributed.get_rank())
+            rank, ranks = distributed.get_rank(), distributed.get_world_size()
+            self.session.take_rank(rank)
+            if self.session.is_block and ranks > 1:
+                message = f"This is rank {rank} of {ranks:,}. `truelap run` compares all the ranks."
+                self.session.note("one-rank", message)

@@ -64,11 +64,11 @@ class RunRank:
     def _parts(self, process: Process, progress: Progress) -> Iterator[Recording]:
         for window in self._windows(process):
             files = (process.folder / window.folder).glob("*")
-            yield read_window(files, process.pid, window.pauses, progress)
+            yield read_window(files, process.pid, progress, window)
         # A worker is killed with its window open, so it has no record of one.
         for folder in sorted(process.folder.glob(f"{WINDOW_PREFIX}*")) if process.is_worker else ():
             files = (it for it in folder.glob("*") if self.has_workers_laps or it.name != LAP_SPANS)
-            yield _as_helpers(read_window(files, process.pid, (), progress))
+            yield _as_helpers(read_window(files, process.pid, progress))
         shown = {None, *(window.folder for window in self._windows(process))}
         notes = tuple(note for note, window in process.notes if window in shown)
         yield Recording(tables=process.tables(), notes=notes)

@@ -1,6 +1,7 @@
 """Which of a run's windows the report ranks, and how to say so."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,26 @@ def choose(processes: Sequence[Process]) -> Chosen:
         best = max(shared & _with_steps(peers[0]) or shared, default=None)
         later = [it for it in process.windows if it.number == best]
         chosen[process.folder] = asked or later or _not_empty(process)
+    together = [window for rank in ranks for window in chosen[rank.folder]]
+    for rank in ranks:
+        chosen[rank.folder] = [_until_a_peer_stops(it, together) for it in chosen[rank.folder]]
     return chosen
+
+
+def _until_a_peer_stops(window: Window, peers: list[Window]) -> Window:
+    """While one rank writes its trace, the others wait for it in their next collective."""
+    stopped = (
+        it
+        for it in peers
+        if it.ended_by in ("time", "events")
+        and window.start_ns < (it.start_ns + it.end_ns) / 2
+        and it.end_ns < window.end_ns
+        and it.number == window.number
+    )
+    if first := min(stopped, key=lambda it: it.end_ns, default=None):
+        end_step = min(window.end_step, first.end_step)
+        return replace(window, ended_by="peer", end_ns=first.end_ns, end_step=end_step)
+    return window
 
 
 def _worthy(process: Process) -> set[int]:
@@ -56,7 +76,7 @@ def _not_empty(process: Process) -> list[Window]:
 
     def has_operators(window: Window) -> bool:
         files = (process.folder / window.folder).glob("*")
-        kinds = read_window(files, process.pid, (), lambda _: None).spans["kind"]
+        kinds = read_window(files, process.pid).spans["kind"]
         return Kind.OPERATOR.label in kinds
 
     return [
@@ -96,7 +116,9 @@ def coverage_notes(
         yield Note("cut-short", _cut_short(cut, len(programs)))
     started_ns = facts["started_ns"]
     length = _seconds(max(it.last_seen_ns for it in processes) - started_ns)
-    if partial := [windows for windows in chosen.values() if not is_whole(windows)]:
+    # A launcher that only waits has missed nothing, however long it has run.
+    busy = [it for it in chosen.values() if _events(it) >= FEWEST_EVENTS] or chosen.values()
+    if partial := [windows for windows in busy if not is_whole(windows)]:
         yield Note("window", _covers(max(partial, key=_events), started_ns, length))
     elif facts.get("chooses_window") and not any(chosen.values()) and not cut:
         steps = counted(max((it.steps for it in processes), default=0), "step")

@@ -9,10 +9,11 @@ import polars as pl
 
 from truelap.errors import TruelapError
 from truelap.model.intervals import covered_before
+from truelap.model.kinds import Kind
 from truelap.model.laps import LAP_SPANS
 from truelap.model.notes import Note
 from truelap.model.recording import Recording, in_order, matching, overlaid
-from truelap.model.run_folder import THREAD_MARK
+from truelap.model.run_folder import THREAD_MARK, Window
 from truelap.readers.assemble import with_roles
 from truelap.readers.run.laps import read_laps
 from truelap.readers.source import Progress
@@ -20,7 +21,10 @@ from truelap.readers.trace import read_trace
 
 
 def read_window(
-    files: Iterable[Path], pid: int, pauses: Sequence[Sequence[int]], progress: Progress
+    files: Iterable[Path],
+    pid: int,
+    progress: Progress = lambda _: None,
+    window: Window | None = None,
 ) -> Recording:
     """What all the sources saw, thread by thread."""
     sources = []
@@ -33,8 +37,20 @@ def read_window(
                 sources.append(_with_real_ids(read_trace(path, progress), pid))
         except TruelapError as error:
             sources.append(Recording(notes=(Note("unreadable", f"Left out {error}."),)))
-    window = _without(pauses, overlaid(sources))
-    return replace(window, tracks=with_roles(window.tracks, window.spans))
+    seen = overlaid(sources)
+    if window and window.ended_by == "peer":
+        seen = _until(window.end_ns, seen)
+    seen = _without(window.pauses if window else (), seen)
+    return replace(seen, tracks=with_roles(seen.tracks, seen.spans))
+
+
+def _until(end_ns: int, recording: Recording) -> Recording:
+    """Cut every span off there. Half a step would count as a whole one, so that goes."""
+    is_half_a_step = (pl.col("kind") == Kind.STEP.label) & (pl.col("end_ns") > end_ns)
+    spans = recording.spans.filter(pl.col("start_ns") < end_ns, ~is_half_a_step)
+    return replace(
+        recording, spans=in_order(spans.with_columns(pl.col("end_ns").clip(None, end_ns)))
+    )
 
 
 def _without(pauses: Sequence[Sequence[int]], recording: Recording) -> Recording:
