@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from types import FrameType
 
 from truelap import devices
@@ -57,10 +58,8 @@ def is_importing(thread: threading.Thread) -> bool:
     """Whether a thread is in the middle of loading an installed package."""
     frames = outwards(top_frames().get(thread.ident or 0))
     return any(
-        it.f_code.co_name == "<module>"
-        and "-packages" in it.f_code.co_filename
-        and it.f_globals.get("__name__") != "__main__"
-        for it in frames
+        "-packages" in it.f_code.co_filename and "importlib._bootstrap" in caller.f_code.co_filename
+        for it, caller in pairwise(frames)
     )
 
 

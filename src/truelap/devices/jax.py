@@ -123,7 +123,9 @@ class Jax:
             return jax.numpy.zeros((), "int32")
 
         nothing.__name__ = SENTINEL
-        placed = jax.sharding.SingleDeviceSharding(device)
+        # Newer versions of JAX warn if the class is named.
+        make = getattr(jax.sharding, "make_single_device_sharding", None)
+        placed = (make or jax.sharding.SingleDeviceSharding)(device)
         # The program's own settings, such as its mesh, are not for the sentinel.
         with jax.disable_jit(False), jax.log_compiles(False), jax.transfer_guard("allow"):
             return jax.jit(nothing, out_shardings=placed).lower().compile()

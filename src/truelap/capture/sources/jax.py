@@ -42,7 +42,9 @@ class JaxSource(Source, Watcher):
         """Start now if there is a back end."""
         if self._parents_profiler is not None:
             return
-        if sys.modules["jax._src.profiler"]._profile_state.profile_session is not None:
+        state = sys.modules["jax._src.profiler"]._profile_state
+        # Newer versions of JAX use the shorter name.
+        if (state.session if hasattr(state, "session") else state.profile_session) is not None:
             self.session.note("own-profiler", "JAX was not recorded: its profiler was in use.")
             return
         self._window = window
