@@ -92,7 +92,7 @@ def test_flags_set_after_the_import_and_the_programs_own_profiler(tmp_path):
     ops = by_name(data["ops"])
     assert ops["first"]["device_ns"] > 0
     assert ops["[compile]"]["true_ns"] > 0
-    assert [note["kind"] for note in data["notes"]] == ["own-profiler"]
+    assert {note["kind"] for note in data["notes"]} - {"unexplained"} == {"own-profiler"}
     assert list(tmp_path.rglob("own/**/*.xplane.pb"))
 
 

@@ -12,6 +12,7 @@ from itertools import count
 from typing import Any, BinaryIO
 
 import polars as pl
+import polars.selectors as cs
 
 from truelap.analysis.arrows import launch_arrows, moved_calls, wait_arrows
 from truelap.analysis.books import Books
@@ -170,8 +171,10 @@ def _flows(books: Books, spans: pl.DataFrame, origin: int) -> pl.DataFrame:
 
 
 def _lines(table: pl.DataFrame, event: pl.Expr) -> Iterator[str]:
+    # Older versions of Polars would write an interned name's number.
+    as_text = (cs.categorical() | cs.enum()).cast(pl.String)
     for rows in table.iter_slices(_EVENTS_AT_ONCE):
-        yield rows.select(event.str.join(",\n")).item()
+        yield rows.with_columns(as_text).select(event.str.join(",\n")).item()
 
 
 def _span_event(further: list[str]) -> pl.Expr:
