@@ -70,7 +70,7 @@ SYNCS = {
     "torch.linalg.svd(square)": "linalg.svd",
     "torch.linalg.eigh(square)": "linalg.eigh",
     "square.to_sparse()": "to_sparse",
-    "torch.distributions.Exponential(x)": "bool",
+    "torch.distributions.Exponential(x, validate_args=True)": "bool",
     "copy.deepcopy(x).tolist()": "tolist",
     "torch.ones(4, out=x).tolist()": "tolist",
     "x.new_zeros(2).tolist()": "tolist",

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _CHATTER = re.compile(
     rb"^USDT:|^STAGE:|^ERROR: External init callback must run in same thread|Toggling CPU activity"
-    rb"|output_json.cpp:\d+\] Failed to write"
+    rb"|output_json.cpp:\d+\] Failed to write|\] gpuGetDeviceCount failed"
 )
 _LONGEST_CALLBACK_S = 0.02
 
