@@ -1,5 +1,6 @@
 """What the benchmarks share: whole-process measurement, the large trace, and the verdicts."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -18,6 +19,8 @@ SCRATCH = ROOT / "build" / "benchmarks"
 TRUELAP = [sys.executable, "-m", "truelap"]
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+# pip has done this for the peers, and does it for any install of truelap but an editable one.
+compileall.compile_dir(ROOT / "src", quiet=1)
 
 
 @dataclass(frozen=True)

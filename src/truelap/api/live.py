@@ -12,6 +12,7 @@ from truelap.capture.join import handing_over
 from truelap.capture.options import Options, Steps, step_range
 from truelap.capture.process import warn
 from truelap.capture.session import Session
+from truelap.model.garbage import seldom_collected
 from truelap.model.view import View
 
 PathLike = str | os.PathLike[str]
@@ -73,4 +74,5 @@ def profile(
         try:
             yield result
         finally:
-            session.finish()
+            with seldom_collected():
+                session.finish()

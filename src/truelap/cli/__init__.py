@@ -1,6 +1,9 @@
 """The command line. One file a verb, and one line here."""
 
+import atexit
+import gc
 import sys
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -8,6 +11,7 @@ import typer
 import truelap
 from truelap.cli import diff, onnx, report, run, sweep, syncs
 from truelap.errors import TruelapError
+from truelap.model.garbage import seldom_collected
 from truelap.render.document import visible
 
 BAD_INPUT = 2
@@ -39,8 +43,12 @@ def _root(
 
 def main() -> None:
     """Run a verb. This is the one place in which errors become messages."""
+    runs_users_code = sys.argv[1:2] == ["sweep"]
+    if not runs_users_code:
+        atexit.register(gc.freeze)  # Spares the exit a search of everything for garbage.
     try:
-        app(prog_name="truelap")
+        with nullcontext() if runs_users_code else seldom_collected():
+            app(prog_name="truelap")
     except TruelapError as error:
         typer.echo(f"truelap: {visible(str(error))}", err=True)
         sys.exit(BAD_INPUT)

@@ -202,4 +202,4 @@ def among(codes: Ints, wanted: Iterable[int]) -> Mask:
     """`np.isin` for one-byte codes, several times faster."""
     table = np.zeros(256, bool)
     table[list(wanted)] = True
-    return table[codes]
+    return np.frombuffer(bytearray(codes.astype(np.uint8).data).translate(table.data), bool)

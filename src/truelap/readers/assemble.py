@@ -132,8 +132,10 @@ def _check_depth(spans: pl.DataFrame) -> None:
     counts = np.bincount(codes(spans["track"]))
     for track in np.flatnonzero(counts > DEPTH.value):
         crowded = spans.slice(int(counts[:track].sum()), int(counts[track]))
-        start, end = crowded["start_ns"].to_numpy(), np.sort(crowded["end_ns"].to_numpy())
-        DEPTH.check(int((np.arange(1, len(end) + 1) - np.searchsorted(end, start, "right")).max()))
+        start, end = crowded["start_ns"].to_numpy(), crowded["end_ns"].to_numpy()
+        if (end[: len(end) - DEPTH.value] > start[DEPTH.value :]).any():
+            ended = np.searchsorted(np.sort(end), start, "right")
+            DEPTH.check(int((np.arange(1, len(end) + 1) - ended).max()))
 
 
 def _tracks(

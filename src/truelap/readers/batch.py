@@ -27,6 +27,7 @@ ABSENT = -(2**63)
 """In a column of numbers: the event has no such argument."""
 
 _SPAN_PHASES = frozenset("XBE")
+_NOTED_PHASES = frozenset("MbS")
 _EXACT_IN_FLOAT_US = 2**43
 _LATEST_US = 4e15
 
@@ -53,7 +54,7 @@ class Batch:
     names: dict[Thread, str]
     """What metadata events call each thread, and each process under the thread id ""."""
     skipped: Counter[str]
-    """How many events gave no span, by phase."""
+    """How many events gave no span, by phase. Flows and counters are not counted."""
 
 
 class BatchDecoder:
@@ -111,8 +112,11 @@ class BatchDecoder:
             length = np.array(
                 [round(it.dur * 1000) if it.ph == "X" else 0 for it in spans], np.int64
             )
-        labels, label = intern(map(attrgetter("ph", "cat", "name"), spans))
-        threads, thread = intern(map(attrgetter("pid", "tid"), spans))
+        # There are few pairs of a label and a thread, so one pass over the spans finds both.
+        pairs, pair = intern([(it.ph, it.cat, it.name, it.pid, it.tid) for it in spans])
+        labels, label = intern([it[:3] for it in pairs])
+        threads, thread = intern([it[3:] for it in pairs])
+        places = {"label": label[pair], "thread": thread[pair]}
         texts, columns = self._arguments(spans)
         return Batch(
             labels=[
@@ -120,8 +124,7 @@ class BatchDecoder:
             ],
             threads=[(_text(pid), _text(tid)) for pid, tid in threads],
             texts=texts,
-            columns={"label": label, "thread": thread, "start": start, "end": start + length}
-            | columns,
+            columns=places | {"start": start, "end": start + length} | columns,
             names=names,
             skipped=skipped,
         )
@@ -169,7 +172,7 @@ def _as_array(text: bytes) -> bytes:
 
 def _sort_out(events: list[Any]) -> tuple[list[Any], Counter[str], dict[Thread, str]]:
     spans = [event for event in events if event.ph in _SPAN_PHASES]
-    skipped = Counter([event.ph for event in events if event.ph not in _SPAN_PHASES])
+    skipped = Counter([event.ph for event in events if event.ph in _NOTED_PHASES])
     names = {}
     if skipped["M"]:
         for event in events:

@@ -25,6 +25,9 @@ _EVENTS_KEY = re.compile(rb'"traceEvents"\s*+:\s*+\[')
 
 _MOST_WORKERS = 4
 """With more, the process that feeds them is the slowest part."""
+_BLOCKS_A_WORKER = 4
+"""When each has this many to do, the process that feeds them decodes the next block itself."""
+_MOST_BLOCKS_HELD = 64
 
 
 def open_array(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -72,11 +75,11 @@ def decoded(
     blocks: Iterator[bytes], wanted: Wanted, *, parallel: bool
 ) -> Generator[tuple[bytes, Batch | None], None, None]:
     """Each block in order, with its events if it is nothing but whole, valid ones."""
-    count = min(core_count(), _MOST_WORKERS)
+    count = min(core_count() - 1, _MOST_WORKERS)
     workers = None
-    if parallel and count > 1:
+    if parallel and count:
         with suppress(OSError):
-            workers = Workers(count)
+            workers = Workers(count, ahead=True)
     if workers is None:
         yield from ((block, decode(block, wanted)) for block in blocks)
         return
@@ -89,8 +92,13 @@ def decoded(
     with workers:
         underway: deque[tuple[bytes, Future[Batch | None]]] = deque()
         for block in blocks:
-            underway.append((block, workers.submit(decode, block, wanted)))
-            if len(underway) > 4 * count:
+            if sum(not it.done() for _, it in underway) < _BLOCKS_A_WORKER * count:
+                future = workers.submit(decode, block, wanted)
+            else:
+                future = Future()
+                future.set_result(decode(block, wanted))
+            underway.append((block, future))
+            while underway and (underway[0][1].done() or len(underway) > _MOST_BLOCKS_HELD):
                 yield result(*underway.popleft())
         yield from (result(*pair) for pair in underway)
 

@@ -10,6 +10,7 @@ import queue
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +21,9 @@ from truelap.model.run_folder import unrecorded_environment
 T = TypeVar("T")
 
 _ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(16 << 20))
+"""Or glibc would hand each task's memory back to the system, and fault it in for the next."""
+_PIPE_BYTES = 1 << 20
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from truelap.readers.workers import serve; serve()"
 
 
@@ -34,13 +38,16 @@ def is_worker() -> bool:
 
 
 class Workers(Executor):
-    """Runs picklable functions in processes that start at once. One that dies is replaced."""
+    """Runs picklable functions in processes that start at once. One that dies is replaced.
 
-    def __init__(self, count: int) -> None:
+    With `ahead`, each gets its next task while it works on one, and so never waits for our GIL.
+    """
+
+    def __init__(self, count: int, *, ahead: bool = False) -> None:
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        for _ in range(count):
-            self._idle.put(_Worker())
-        self._threads = ThreadPoolExecutor(count, thread_name_prefix="truelap")
+        for worker in [_Worker() for _ in range(count)] * (1 + ahead):
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(self._idle.qsize(), thread_name_prefix="truelap")
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Queue a call."""
@@ -56,7 +63,7 @@ class Workers(Executor):
         worker = self._idle.get()
         try:
             failed, outcome = worker.ask(task)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
+        except (OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
             worker.end()
             worker = _Worker()
             raise BrokenExecutor("its worker process died") from error
@@ -71,24 +78,33 @@ class _Worker:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-S", "-c", _BOOT, *map(os.path.abspath, sys.path), _our_parent()],
+            bufsize=_PIPE_BYTES,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=unrecorded_environment() | _ONE_THREAD,
+            env=unrecorded_environment() | _ONE_THREAD | _KEEP_MEMORY,
         )
         self._tasks = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)
+        self._sending, self._receiving = threading.Lock(), threading.Lock()
         if sys.platform == "linux":
             import fcntl
 
             # A whole block then crosses in one write, and not in a dozen turns.
             with suppress(OSError):
-                fcntl.fcntl(self._tasks, fcntl.F_SETPIPE_SZ, 1 << 20)
+                for pipe in (self._tasks, self._answers):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def ask(self, task: object) -> tuple[bool, Any]:
-        self._tasks.write(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
-        self._tasks.flush()
-        answer: tuple[bool, Any] = pickle.load(self._answers)
-        return answer
+        """Threads that ask at once are answered in the order in which they sent."""
+        with self._sending:
+            self._tasks.write(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+            self._tasks.flush()
+            self._receiving.acquire()
+        try:
+            answer: tuple[bool, Any] = pickle.load(self._answers)
+            return answer
+        finally:
+            self._receiving.release()
 
     def end(self) -> None:
         self._process.kill()
