@@ -31,13 +31,15 @@ class Cost:
 
 def cost_of(command):
     """Wall time, and the peak of the resident memory of the process and its children together."""
+    _warm_the_cache(command)
     start, peaks, done = time.perf_counter(), [0], threading.Event()
     process = psutil.Popen(
         [str(part) for part in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
 
     def watch():
-        while not done.wait(0.05):
+        # Looking more often would take a tenth of a core from a command that uses them all.
+        while not done.wait(0.25):
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peaks.append(sum(member.memory_info().rss for member in family))
@@ -68,6 +70,15 @@ def side_by_side(commands, rounds=5):
     for name, cost in summary.items():
         print(f"{name:<44}{cost.seconds:8.2f} s{cost.megabytes:8.0f} MB")
     return summary
+
+
+def _warm_the_cache(command):
+    """So that no command pays for the disk on behalf of the next."""
+    for path in command[1:]:
+        if isinstance(path, Path) and path.is_file():
+            with path.open("rb") as file:
+                while file.read(1 << 20):
+                    pass
 
 
 def require_shared():

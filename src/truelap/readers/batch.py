@@ -7,9 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import count
-from operator import attrgetter
-from typing import Any, TypeVar
+from itertools import chain, count
+from typing import Any, TypedDict, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -28,6 +27,7 @@ ABSENT = -(2**63)
 
 _SPAN_PHASES = frozenset("XBE")
 _NOTED_PHASES = frozenset("MbS")
+_NO_ARGS: Mapping[str, Any] = {}
 _EXACT_IN_FLOAT_US = 2**43
 _LATEST_US = 4e15
 
@@ -61,20 +61,12 @@ class BatchDecoder:
     """Turns the text of whole events, joined by commas, into a batch."""
 
     def __init__(self, wanted: Wanted) -> None:
-        self._fields = {
-            column: {f"{column}_{index}": key for index, key in enumerate(keys)}
-            for column, keys in {**wanted.numbers, **wanted.texts}.items()
-        }
         self._wanted = wanted
-        keys = {name: key for fields in self._fields.values() for name, key in fields.items()}
-        arguments = [
-            (name, Any if column in wanted.numbers else msgspec.Raw, None)
-            for column, fields in self._fields.items()
-            for name in fields
-        ]
-        self._args = msgspec.defstruct(
-            "Args", [("name", Any, None), *arguments], rename=keys, gc=False
-        )
+        types: dict[str, Any] = {"name": Any}
+        types |= dict.fromkeys(chain(*wanted.numbers.values()), Any)
+        types |= dict.fromkeys(chain(*wanted.texts.values()), msgspec.Raw)
+        # Decoded as this, an event's arguments are a dict of only those that are wanted.
+        self._args = cast(Any, TypedDict)("Args", types, total=False)
         self._quick = self._decoder(int | float)
         self._exact = self._decoder(Decimal)
 
@@ -130,19 +122,16 @@ class BatchDecoder:
         )
 
     def _arguments(self, spans: list[Any]) -> tuple[list[str], dict[str, Ints]]:
-        kind, blank = self._args, self._args()
-        args = [span.args if type(span.args) is kind else blank for span in spans]
+        args = [span.args if type(span.args) is dict else _NO_ARGS for span in spans]
+        given = set[str]().union(*args)
         texts: dict[bytes, int] = defaultdict(count().__next__)
         columns: dict[str, Ints] = {}
-        for column, fields in self._fields.items():
-            for name in fields:
-                values = list(map(attrgetter(name), args))
-                if values.count(None) == len(values):
-                    continue
+        for column, keys in {**self._wanted.numbers, **self._wanted.texts}.items():
+            for key in filter(given.__contains__, keys):
                 if column in self._wanted.numbers:
-                    found, absent = _integers(values), ABSENT
+                    found, absent = _integers([it.get(key, ABSENT) for it in args]), ABSENT
                 else:
-                    indices = [NONE if raw is None else texts[bytes(raw)] for raw in values]
+                    indices = [texts[bytes(it[key])] if key in it else NONE for it in args]
                     found, absent = np.array(indices, np.int32), NONE
                 columns[column] = np.where(found == absent, columns.get(column, found), found)
         return [_unquoted(raw) for raw in texts], columns
@@ -178,7 +167,8 @@ def _sort_out(events: list[Any]) -> tuple[list[Any], Counter[str], dict[Thread, 
         for event in events:
             if event.ph == "M" and event.name in ("thread_name", "process_name"):
                 tid = _text(event.tid) if event.name == "thread_name" else ""
-                names[_text(event.pid), tid] = _text(getattr(event.args, "name", None))
+                args = event.args if type(event.args) is dict else _NO_ARGS
+                names[_text(event.pid), tid] = _text(args.get("name"))
     return spans, skipped, names
 
 
@@ -200,7 +190,7 @@ def _is_time(value: Decimal | int | None) -> bool:
 
 def _integers(values: list[Any]) -> Ints:
     try:
-        return np.fromiter([ABSENT if value is None else value for value in values], np.int64)
+        return np.fromiter(values, np.int64, len(values))
     except (TypeError, ValueError, OverflowError):
         return np.fromiter(map(whole_number, values), np.int64)
 

@@ -16,6 +16,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import suppress
 from typing import IO, Any, TypeVar, cast
 
+from truelap.model.garbage import seldom_collected
 from truelap.model.run_folder import unrecorded_environment
 
 T = TypeVar("T")
@@ -117,7 +118,7 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tasks, answers = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, BrokenPipeError), seldom_collected():
         while True:
             function, args, kwargs = pickle.load(tasks)
             try:
