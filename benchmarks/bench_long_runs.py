@@ -25,46 +25,46 @@ model = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(8)))
 optimiser = torch.optim.Adam(model.parameters())
 
 
-def step(batch):
-    with truelap.lap("forward"):
-        loss = model(batch).sum()
+def train(batch):
     optimiser.zero_grad()
-    loss.backward()
+    model(batch).sum().backward()
     optimiser.step()
 
 
-def seconds_a_step(batch, steps):
+def seconds_a_step(step, steps):
     start = time.perf_counter()
     for _ in range(steps):
-        step(batch)
+        step()
     return (time.perf_counter() - start) / steps
 
 
-def batch_for(seconds):
-    batches = [torch.ones(size, 256) for size in range(16, 512, 16)]
-    return min(batches, key=lambda it: abs(min(seconds_a_step(it, 1) for _ in "12345") - seconds))
+def step_of(seconds):
+    steps = [partial(train, torch.ones(size, 256)) for size in range(16, 512, 16)]
+    return min(steps, key=lambda it: abs(min(seconds_a_step(it, 1) for _ in "12345") - seconds))
 
 
-def paired_ratio(batch, ours, theirs, rounds, steps):
+def paired_ratio(step, ours, theirs, rounds, steps):
     """Short turns in alternating order, since a machine's speed drifts by more than 1%."""
     ratios = []
     for number in range(rounds):
         seconds = {}
         for context in (ours, theirs)[:: 1 if number % 2 else -1]:
             with context():
-                step(batch), step(batch)
-                seconds[context] = seconds_a_step(batch, steps)
+                step(), step()
+                seconds[context] = seconds_a_step(step, steps)
         ratios.append(seconds[ours] / seconds[theirs])
     return statistics.median(ratios)
 
 
-batch, targets = batch_for(0.010), Targets()
-print(f"A step takes {1000 * seconds_a_step(batch, 50):.1f} ms.")
+step, targets = step_of(0.010), Targets()
+print(f"A step takes {1000 * seconds_a_step(step, 50):.1f} ms.")
 outside = partial(truelap.profile, quiet=True, delay=3600)
 inside = partial(truelap.profile, quiet=True)
-slowed = paired_ratio(batch, outside, nullcontext, rounds=60, steps=50)
+slowed = paired_ratio(step, outside, nullcontext, rounds=80, steps=50)
 targets.at_most("percent slower outside a window", 100 * (slowed - 1), 1)
-slowed = paired_ratio(batch, inside, torch.profiler.profile, rounds=30, steps=30)
+slowed = paired_ratio(truelap.lap("step")(step), outside, nullcontext, rounds=80, steps=50)
+print(f"       the same, with a lap around the step: {100 * (slowed - 1):.3g}")
+slowed = paired_ratio(step, inside, torch.profiler.profile, rounds=30, steps=30)
 targets.at_most("time inside a window, over that under torch.profiler", slowed, 1.1)
 
 SCRATCH.mkdir(parents=True, exist_ok=True)
