@@ -18,10 +18,11 @@ def job(ranks):
 
 
 require_shared()
-commands = {f"{ranks} ranks": [*TRUELAP, "report", job(ranks)] for ranks in (64, 640)}
-few, many = side_by_side(commands, rounds=1).values()
+# 64 of these are small enough to be read in one process. From 128 on, workers' memory counts too.
+commands = {f"{ranks} ranks": [*TRUELAP, "report", job(ranks)] for ranks in (64, 128, 640)}
+few, some, many = side_by_side(commands, rounds=3).values()
 
 targets = Targets()
 targets.at_most("time for ten times the ranks", many.seconds / few.seconds, 12)
-targets.at_most("memory for ten times the ranks", many.megabytes / few.megabytes, 1.5)
+targets.at_most("memory for 640 ranks, over 128", many.megabytes / some.megabytes, 1.5)
 targets.finish()
