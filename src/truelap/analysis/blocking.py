@@ -48,7 +48,7 @@ def find_waits(timeline: Timeline, launcher: Ints) -> tuple[Blocking, Charges]:
 def _slow_calls(timeline: Timeline, certain: Ints) -> Ints:
     """Calls that can be held up, took long enough for that, and overlap no blocking call."""
     rows = timeline.rows(Kind.LAUNCH, Kind.COPY, Kind.ALLOC, Kind.FREE)
-    rows = rows[timeline.end[rows] - timeline.start[rows] >= _SLOW_CALL_NS]
+    rows = rows[timeline.lengths(rows) >= _SLOW_CALL_NS]
     end = timeline.end[certain]
     start = trim_overlaps(timeline.start[certain], end)
     start, end = start[end > start], end[end > start]

@@ -48,9 +48,9 @@ def launched_ns(timeline: Timeline) -> Ints:
     _, start, end = _steps(timeline)
     has_launch = timeline.launch != NONE
     work, launch = timeline.work[has_launch], timeline.launch[has_launch]
-    at = timeline.in_part(timeline.start[launch], timeline.track[launch])
+    at, _ = timeline.times_in_part(launch)
     order = np.argsort(at)
-    so_far = np.append(0, np.cumsum((timeline.end[work] - timeline.start[work])[order]))
+    so_far = np.append(0, np.cumsum(timeline.lengths(work[order])))
     before, by_end = (so_far[np.searchsorted(at[order], it)] for it in (start, end))
     inside: Ints = by_end - before
     return inside
@@ -58,9 +58,7 @@ def launched_ns(timeline: Timeline) -> Ints:
 
 def _steps(timeline: Timeline) -> tuple[Ints, Ints, Ints]:
     steps = timeline.outermost(on_main(timeline, timeline.rows(Kind.STEP)))
-    track = timeline.track[steps]
-    start, end = (timeline.in_part(it[steps], track) for it in (timeline.start, timeline.end))
-    return steps, start, end
+    return steps, *timeline.times_in_part(steps)
 
 
 def _claims(books: Books) -> dict[str, Times]:

@@ -14,8 +14,7 @@ from truelap.capture.process import warn
 from truelap.capture.session import Session
 from truelap.model.garbage import seldom_collected
 from truelap.model.view import View
-
-PathLike = str | os.PathLike[str]
+from truelap.readers.paths import PathLike
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from truelap.errors import TruelapError
+from truelap.errors import TruelapError, unreadable
 from truelap.model.notes import Note
 from truelap.model.recording import SPANS, TRACKS, Recording
 
@@ -64,7 +64,7 @@ def is_archive(path: Path) -> bool:
         with path.open("rb") as file:
             return path.suffix == ".truelap" or file.read(2) == b"PK"
     except OSError as error:
-        raise TruelapError(f"{path}: cannot be read: {error.strerror or error}") from error
+        raise unreadable(path, error) from error
 
 
 def read_archive(path: Path) -> Archive:

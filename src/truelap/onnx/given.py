@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from truelap.errors import TruelapError
+from truelap.errors import TruelapError, unreadable
 from truelap.model.onnx import shape_text
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _read(path: Path) -> Any:
         with loaded:
             return dict(loaded)
     except OSError as error:
-        raise TruelapError(f"{path}: cannot be read: {error.strerror or error}") from error
+        raise unreadable(path, error) from error
     except (EOFError, ValueError, zipfile.BadZipFile) as error:
         raise TruelapError(
             f"{path}: is no .npy or .npz file of plain arrays; write it with numpy.save, "

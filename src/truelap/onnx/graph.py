@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from truelap.errors import TruelapError
+from truelap.errors import TruelapError, unreadable
 from truelap.onnx.job import Job
 
 _SMALL = 4096
@@ -75,7 +75,7 @@ def open_graph(job: Job) -> Graph:
             head = file.read(32)
         model = onnx.load(job.path, format="protobuf", load_external_data=False)
     except OSError as error:
-        raise TruelapError(f"{job.label}: cannot be read: {error.strerror}") from error
+        raise unreadable(job.label, error) from error
     except Exception:
         model = None
     if model is None or not (model.HasField("graph") and model.ir_version):

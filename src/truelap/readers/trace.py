@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from truelap.errors import TruelapError
+from truelap.errors import TruelapError, unreadable
 from truelap.model.notes import Note
 from truelap.model.recording import Recording
 from truelap.readers.dialects import DIALECTS, jax
@@ -34,7 +34,7 @@ def read_trace(path: Path, progress: Progress = lambda _: None) -> Recording:
             parallel = os.fstat(file.fileno()).st_size >= worth_it and not is_worker()
             recording = _read(unpacked(file, notes, progress), parallel=parallel)
     except OSError as error:
-        raise TruelapError(f"{path}: cannot be read: {error.strerror or error}") from error
+        raise unreadable(path, error) from error
     except TruelapError as error:
         raise TruelapError(f"{path}: {error}") from error
     return replace(recording, notes=(*notes, *recording.notes))

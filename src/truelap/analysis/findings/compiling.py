@@ -26,7 +26,7 @@ def find(tables: "Tables") -> Iterator[Finding]:
         {
             "function": timeline.column("name", timeline.operators.parents(rows)).cast(pl.String),
             "source": tables.books.places.sources(rows),
-            "ns": timeline.end[rows] - timeline.start[rows],
+            "ns": timeline.lengths(rows),
         }
     )
     # One name can stand for many functions, such as an operator used on many shapes.

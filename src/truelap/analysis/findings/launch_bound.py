@@ -25,7 +25,7 @@ def find(tables: "Tables") -> Iterator[Finding]:
     kernels = timeline.rows(Kind.KERNEL)
     if len(kernels) < _MANY:
         return
-    typical = int(np.median(timeline.end[kernels] - timeline.start[kernels]))
+    typical = int(np.median(timeline.lengths(kernels)))
     busy = device_busy(timeline)
     start, end = busy.end[:-1], busy.start[1:]
     short = end - start <= _LONGEST_GAP_NS

@@ -20,7 +20,7 @@ def find(tables: "Tables") -> Iterator[Finding]:
     """The device names each copy after the memory at its two ends."""
     timeline = tables.books.timeline
     copies = named(timeline, timeline.rows(Kind.MEMCPY), "Pageable")
-    lengths = timeline.end[copies] - timeline.start[copies]
+    lengths = timeline.lengths(copies)
     ns = times_of(timeline, copies).ns
     if not matters(ns, tables.wall_ns, 0.03):
         return

@@ -22,12 +22,12 @@ def find(tables: "Tables") -> Iterator[Finding]:
     """Start-up shows as a few very long runtime calls that do not block."""
     timeline = tables.books.timeline
     calls = timeline.rows(Kind.RUNTIME, Kind.LAUNCH, Kind.ALLOC, Kind.FREE)
-    calls = calls[timeline.end[calls] - timeline.start[calls] >= _SETTING_UP_NS]
+    calls = calls[timeline.lengths(calls) >= _SETTING_UP_NS]
     calls = np.setdiff1d(calls, tables.books.blocking.span)
     ns = (times_of(timeline, calls) - device_busy(timeline)).ns
     if not matters(ns, tables.wall_ns, 0.1):
         return
-    longest = calls[[(timeline.end[calls] - timeline.start[calls]).argmax()]]
+    longest = calls[[timeline.lengths(calls).argmax()]]
     yield Finding(
         "start-up",
         f"{counted(len(calls), 'runtime call')}, led by {timeline.column('name', longest)[0]}, "
