@@ -63,7 +63,7 @@ inside = partial(truelap.profile, quiet=True)
 slowed = paired_ratio(step, outside, nullcontext, rounds=80, steps=50)
 targets.at_most("percent slower outside a window", 100 * (slowed - 1), 1)
 slowed = paired_ratio(truelap.lap("step")(step), outside, nullcontext, rounds=80, steps=50)
-print(f"       the same, with a lap around the step: {100 * (slowed - 1):.3g}")
+targets.at_most("the same, with a lap around the step", 100 * (slowed - 1), 1)
 slowed = paired_ratio(step, inside, torch.profiler.profile, rounds=30, steps=30)
 targets.at_most("time inside a window, over that under torch.profiler", slowed, 1.1)
 
