@@ -1,5 +1,8 @@
+import gc
 import inspect
 import sys
+import time
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -78,3 +81,34 @@ def test_tracing_lines_leaves_torch_compile_whole():
     with truelap.profile(quiet=True, lines=True):
         results = [compiled(torch.tensor([-1.0, 2.0])).tolist() for _ in range(2)]
     assert (results, len(graphs)) == ([[0, 2], [0, 2]], 1)
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_locals_are_freed_when_their_function_returns(lines):
+    def use_a_temporary():
+        temporary = torch.ones(250_000)
+        temporary.mul_(2)
+        return weakref.ref(temporary)
+
+    late, deadline = 0, time.monotonic() + 1
+    with truelap.profile(quiet=True, lines=lines) as profile:
+        while time.monotonic() < deadline:
+            late += use_a_temporary()() is not None
+    assert late == 0
+    assert by_name(profile.to_dict()["op_sources"])["aten::mul_"]["source"] == here(-8)
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_the_function_that_opens_a_profile_needs_no_collection_to_be_freed(lines):
+    def profile_with_a_local():
+        local = torch.ones(2)
+        with truelap.profile(quiet=True, lines=lines):
+            time.sleep(0.05)
+        return weakref.ref(local)
+
+    profile_with_a_local()  # The first report imports libraries, which leave cycles of their own.
+    gc.disable()
+    try:
+        assert profile_with_a_local()() is None
+    finally:
+        gc.enable()

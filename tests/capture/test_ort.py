@@ -3,7 +3,6 @@ import itertools
 import os
 import textwrap
 import threading
-import time
 import weakref
 from pathlib import Path
 
@@ -91,15 +90,11 @@ def test_sessions_that_are_freed_remade_or_on_threads_all_count():
     assert not options.enable_profiling
 
 
-def test_a_session_is_freed_when_the_program_drops_it():
+def test_a_session_is_freed_as_soon_as_the_program_drops_it():
     with truelap.profile(quiet=True):
         session = ran(1)
         native = weakref.ref(session._sess)
         del session
-        # The sampler of lines may still be looking at a frame that held it.
-        deadline = time.monotonic() + 5
-        while native() is not None and time.monotonic() < deadline:
-            time.sleep(0.001)
         assert native() is None
 
 

@@ -13,7 +13,7 @@ from types import FrameType
 from truelap import devices
 from truelap.capture.handlers import HiddenHandlers
 from truelap.capture.patches import Around, Patches
-from truelap.capture.stacks import intrudes, outwards, top_frames
+from truelap.capture.stacks import intrudes, outwards, thread_stacks
 
 _MAY_BE_IN_NATIVE_CODE = ("torch.", "jax.", "truelap.capture.")
 _PLAIN_PYTHON = (
@@ -56,18 +56,17 @@ def programs_frame() -> FrameType | None:
 
 def is_importing(thread: threading.Thread) -> bool:
     """Whether a thread is in the middle of loading an installed package."""
-    frames = outwards(top_frames().get(thread.ident or 0))
+    [stack] = thread_stacks([thread.ident])
+    files = (code.co_filename for code, _ in stack)
     return any(
-        "-packages" in it.f_code.co_filename and "importlib._bootstrap" in caller.f_code.co_filename
-        for it, caller in pairwise(frames)
+        "-packages" in file and "importlib._bootstrap" in caller for file, caller in pairwise(files)
     )
 
 
 def others_may_be_in_operators() -> bool:
     """Whether any other thread is doing more than to wait in the standard library."""
-    frames = top_frames()
-    others = (it for it in threading.enumerate() if it is not threading.current_thread())
-    files = (frames[it.ident].f_code.co_filename for it in others if it.ident in frames)
+    others = [it.ident for it in threading.enumerate() if it is not threading.current_thread()]
+    files = (code.co_filename for stack in thread_stacks(others) for code, _ in stack[:1])
     return any("-packages" in it or not it.startswith(_STANDARD_LIBRARY) for it in files)
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 
 from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
-from truelap.capture.stacks import outwards, top_frames
+from truelap.capture.stacks import thread_stacks
 from truelap.capture.ticker import Ticker
 from truelap.model.user_code import is_users
 
@@ -31,10 +31,10 @@ class Sampler:
     def _look(self) -> None:
         if self.is_full:
             return
-        frames, now = top_frames(), time.time_ns()
-        for thread in threading.enumerate():
-            stack = outwards(frames.get(thread.ident or 0))
-            frame = next((it for it in stack if is_users(it.f_code.co_filename)), None)
-            if thread.native_id and frame and (number := frame.f_lineno):
-                line = (frame.f_code.co_filename, number)
-                self._marks.append(Mark(thread.native_id, now, now, line))
+        threads = threading.enumerate()
+        stacks, now = thread_stacks([thread.ident for thread in threads]), time.time_ns()
+        for thread, stack in zip(threads, stacks, strict=True):
+            lines = ((code.co_filename, number) for code, number in stack)
+            filename, number = next((it for it in lines if is_users(it[0])), ("", None))
+            if thread.native_id and number:
+                self._marks.append(Mark(thread.native_id, now, now, (filename, number)))

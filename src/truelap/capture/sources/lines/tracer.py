@@ -31,7 +31,7 @@ class Tracer:
         here = self._follow_this_thread()
         here.move_to(user_frame())
         # A window can open inside a module, whose name those within it need.
-        for frame in reversed(list(outwards(sys._getframe()))):
+        for frame in reversed(list(outwards(sys._getframe(1)))):
             if trace := here.on_call(frame, "call", None):
                 frame.f_trace = trace
         threading.settrace(lambda *event: self._follow_this_thread().on_call(*event))
