@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sized
 from time import perf_counter
 from typing import Any, Self, Unpack
 
+from truelap.base.user_code import user_frame
 from truelap.errors import TruelapError
-from truelap.model.user_code import user_frame
 from truelap.timing import lull, pending
 from truelap.timing.call import Call
 from truelap.timing.compiling import is_in_compiled_call, itself, nothing, when_compiled

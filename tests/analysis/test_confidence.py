@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from truelap.analysis.confidence import (
+from truelap.analysis.compare.confidence import (
     Estimate,
     fewest_samples,
     is_clear,

@@ -5,8 +5,8 @@ import pytest
 
 import truelap
 from support.traces import US, Trace
-from truelap.analysis.steps import PHASES
-from truelap.analysis.tables import Tables
+from truelap.analysis.core.analysis import Tables
+from truelap.analysis.tables.steps import PHASES
 from truelap.model.fallbacks import CALLS, Calls, Outcome
 from truelap.model.recording import Recording
 

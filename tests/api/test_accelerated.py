@@ -11,8 +11,8 @@ from support.fallbacks import by_name, counts, here, total_ns
 from support.programs import cli, execute, profiled, script
 from truelap.capture.options import Options
 from truelap.capture.session import Session
-from truelap.capture.sources import ledger
-from truelap.capture.sources.reported import ReportedSource
+from truelap.capture.sources.fallbacks import recorder as ledger
+from truelap.capture.sources.fallbacks.reported import ReportedSource
 from truelap.model.fallbacks import SPANS
 
 LIBRARY = """
@@ -107,7 +107,7 @@ def test_what_came_before_a_fork_counts_once(tmp_path):
     script(tmp_path, LIBRARY, "mylib.py")
     program = """
         import os, sys, mylib
-        from truelap.capture.sources import ledger
+        from truelap.capture.sources.fallbacks import recorder as ledger
         mylib.solve(1)
         if not os.fork():
             for source in ledger._sources:

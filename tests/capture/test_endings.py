@@ -13,7 +13,7 @@ import truelap
 from support.programs import TRUELAP, cli, execute, script
 from support.traces import by_name, note_kinds
 from truelap.capture import journal
-from truelap.model.run_folder import journals_of
+from truelap.model.stored.run_folder import journals_of
 
 
 def started(command):

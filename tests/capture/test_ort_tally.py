@@ -9,7 +9,7 @@ import truelap
 from support.onnx_models import CPU, CUDA, WEBGPU, event, node, run
 from truelap.capture.sources.ort.sample import Sample
 from truelap.capture.sources.ort.tally import Tally
-from truelap.model.onnx import Facts
+from truelap.model.onnx.sessions import Facts
 
 US = 1000
 

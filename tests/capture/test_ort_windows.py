@@ -11,9 +11,9 @@ from support.onnx_models import CPU, balances, by_name, mlp, notes_of
 from truelap.capture import attached
 from truelap.capture.folder import new_run
 from truelap.capture.options import Options
-from truelap.capture.plans import Plan
 from truelap.capture.session import Session
 from truelap.capture.sources.ort import OrtSource, unprofiled, watched
+from truelap.capture.windows.plans import Plan
 
 FEED = {"x": np.ones((2, 64), np.float32)}
 UNPROFILED = "[in unprofiled runs of an ONNX model]"

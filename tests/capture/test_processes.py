@@ -11,7 +11,7 @@ import truelap
 from support.programs import cli, execute, profiled, script
 from support.traces import US, Trace, assert_balanced, by_name, note_kinds
 from truelap.capture.journal import Journal
-from truelap.model.run_folder import Window
+from truelap.model.stored.run_folder import Window
 
 
 def lap_calls(data):

@@ -148,7 +148,7 @@ def test_reporting_from_compiled_code_breaks_no_graph():
 
 
 def test_without_the_switches_breaks_are_still_found(monkeypatch):
-    monkeypatch.setattr("truelap.capture.sources.torch_compile._SWITCHES", ("_renamed",))
+    monkeypatch.setattr("truelap.capture.sources.fallbacks.torch_compile._SWITCHES", ("_renamed",))
     with recording() as p:
         compiled(branching)(x)
     assert by_name(p)["branching"]["graph_breaks"] == 1

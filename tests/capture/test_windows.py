@@ -12,9 +12,10 @@ import torch
 import truelap
 from support.programs import TRUELAP, execute, profiled, script
 from support.traces import assert_balanced, by_name, note_kinds
-from truelap.capture import gauge, plans
-from truelap.capture.steps import StepCounter
-from truelap.model.run_folder import Window
+from truelap.capture.windows import event_estimate as gauge
+from truelap.capture.windows import plans
+from truelap.capture.windows.steps import StepCounter
+from truelap.model.stored.run_folder import Window
 
 
 def calls(profile, name):
@@ -150,8 +151,8 @@ def test_modules_keep_their_names_in_a_window_that_opens_inside_one():
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_a_bare_loop_is_bounded_by_its_events(tmp_path, framework):
     source = f"""
-        import time, truelap.capture.plans, truelap.capture.session
-        truelap.capture.plans.MOST_EVENTS = 50_000
+        import time, truelap.capture.windows.plans, truelap.capture.session
+        truelap.capture.windows.plans.MOST_EVENTS = 50_000
         import {"torch" if framework == "torch" else "jax.numpy"} as library
         x, windows = library.ones(3), truelap.capture.session._sessions[0].windows
         while not windows.finished:
@@ -178,8 +179,10 @@ def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):
     grown = iter(range(0, 10**12, 10**7))
     monkeypatch.setattr(gauge, "_resident_bytes", lambda: next(grown))
     monkeypatch.setattr(plans, "MOST_EVENTS", 100_000)
-    monkeypatch.setattr("truelap.capture.safe_points.others_may_be_in_operators", lambda: False)
-    monkeypatch.setattr("truelap.capture.windows.release_memory", lambda: time.sleep(1))
+    monkeypatch.setattr(
+        "truelap.capture.windows.safe_points.others_may_be_in_operators", lambda: False
+    )
+    monkeypatch.setattr("truelap.capture.windows.controller.release_memory", lambda: time.sleep(1))
     x, done = torch.ones(3), []
     with truelap.profile(quiet=True) as profile, truelap.lap("all"):
         began = time.time_ns()
@@ -218,7 +221,12 @@ def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
     monkeypatch.setenv("MALLOC_PERTURB_", "165")  # makes a write to freed memory crash
     source = """
         import threading, time, torch, truelap
-        from truelap.capture import gauge, plans, safe_points, session, watch, windows
+        from truelap.capture.windows import event_estimate as gauge
+        from truelap.capture.windows import plans
+        from truelap.capture.windows import safe_points
+        from truelap.capture import session
+        from truelap.capture import monitor as watch
+        from truelap.capture.windows import controller as windows
         watch._TICK_S = windows._WAIT_FOR_A_LAP_S = safe_points._BLOCKED_AFTER_S = 0.002
         windows.release_memory = lambda: None
         plans.FIRST_S = 0.002

@@ -92,7 +92,7 @@ def test_the_extensions_work_once_registered(clone):
         import sys
         from truelap.analysis import findings
         from truelap.capture import sources
-        from truelap.readers import dialects
+        from truelap.readers.formats import chrome as dialects
 
         findings.RULES += (find,)
         sources.SOURCES += (MyLibSource,)

@@ -9,10 +9,10 @@ import typer
 import truelap
 from support.manual import prose, text_of
 from support.programs import ROOT
+from truelap.analysis.view import GROUPINGS
 from truelap.cli import app
 from truelap.model.kinds import Kind
 from truelap.model.recording import SPANS, TRACKS
-from truelap.model.view import GROUPINGS
 from truelap.readers import limits
 
 REFERENCE = ROOT / "docs/reference.md"

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truelap.model.intervals import NONE, Nest, covered_before, covered_by_group, union
+from truelap.base.intervals import NONE, Nest, covered_before, covered_by_group, union
 
 SPANS = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 25)), max_size=40).map(
     lambda spans: sorted(((a, a + n) for a, n in spans), key=lambda it: (it[0], -it[1]))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import truelap
-from truelap.model.saved import VERSION
+from truelap.model.stored.archive import VERSION
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 WORDING = {"summary", "message", "advice"}

@@ -62,7 +62,7 @@ def test_a_failed_save_leaves_the_old_file_whole(saved, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = saved.read_bytes()
-    monkeypatch.setattr("truelap.model.saved.write_archive", fail)
+    monkeypatch.setattr("truelap.model.stored.archive.write_archive", fail)
     with pytest.raises(truelap.TruelapError, match="No space left"):
         hidden_wait().load().save(saved)
     assert saved.read_bytes() == before

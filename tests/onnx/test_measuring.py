@@ -22,7 +22,7 @@ from support.onnx_models import (
 )
 from support.programs import ROOT, cli, execute
 from truelap.api.onnx import _providers
-from truelap.model import machine
+from truelap.base import machine
 from truelap.onnx import timing
 from truelap.onnx.runner import Runner
 

@@ -41,7 +41,7 @@ def test_a_file_reads_the_same_wherever_the_chunks_fall(seed, monkeypatch):
     for _ in range(seed % 4):
         data = mutated(rng, data)
     whole = outcome(data)
-    monkeypatch.setattr("truelap.readers.source.CHUNK_BYTES", rng.randint(20, 700))
+    monkeypatch.setattr("truelap.readers.chunks.CHUNK_BYTES", rng.randint(20, 700))
     assert outcome(data) == whole
 
 
@@ -81,7 +81,7 @@ def test_a_note_gives_the_count_and_the_place():
 
 
 def test_only_the_bad_event_is_mended(monkeypatch):
-    from truelap.readers import stream
+    from truelap.readers.json import stream
 
     mended, mend = [], stream.mend
     monkeypatch.setattr(stream, "mend", lambda *it: mended.append(it) or mend(*it))
@@ -97,7 +97,7 @@ def test_worker_processes_read_the_same(monkeypatch):
     data = mutated(rng, sample(rng))
     alone = outcome(data)
     monkeypatch.setattr("truelap.readers.trace._WORTH_WORKERS", 0)
-    monkeypatch.setattr("truelap.readers.source.CHUNK_BYTES", 300)
+    monkeypatch.setattr("truelap.readers.chunks.CHUNK_BYTES", 300)
     assert outcome(data) == alone
 
 

@@ -46,7 +46,7 @@ def test_a_name_that_was_not_escaped_is_repaired(written, read):
 
 @pytest.mark.parametrize("chunk", [7, 64, 333])
 def test_names_and_arguments_that_look_like_boundaries(monkeypatch, chunk):
-    monkeypatch.setattr("truelap.readers.source.CHUNK_BYTES", chunk)
+    monkeypatch.setattr("truelap.readers.chunks.CHUNK_BYTES", chunk)
     name, trace = '},{"ph":"X"},{', Trace()
     for i in range(20):
         trace.op(name, i, i + 1, nested=[{"name": "x"}, {"name": "y"}, {"ph": "X"}])

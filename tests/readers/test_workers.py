@@ -5,7 +5,7 @@ from concurrent.futures import BrokenExecutor
 import pytest
 
 from support.traces import Trace, load_bytes
-from truelap.readers import blocks
+from truelap.readers.json import blocks
 from truelap.readers.workers import Workers
 
 
@@ -36,7 +36,7 @@ def test_a_worker_killed_during_a_read_costs_no_event(monkeypatch):
     monkeypatch.setattr(blocks, "Workers", Dying)
     monkeypatch.setattr(blocks, "core_count", lambda: 2)
     monkeypatch.setattr("truelap.readers.trace._WORTH_WORKERS", 0)
-    monkeypatch.setattr("truelap.readers.source.CHUNK_BYTES", 300)
+    monkeypatch.setattr("truelap.readers.chunks.CHUNK_BYTES", 300)
     trace = Trace()
     for number in range(1000):
         trace.op("op", number, number + 1)

@@ -15,8 +15,8 @@ from support.browser import perfetto
 from support.onnx_models import CUDA, node, profile_file, run
 from support.programs import cli, script
 from support.traces import Trace, by_name, hidden_wait, load_bytes, micros, note_kinds
-from truelap.model.exported import KEY
-from truelap.render import chrome
+from truelap.model.stored.exported import KEY
+from truelap.render.formats import chrome
 
 PROGRAM = """
     import jax, jax.numpy as jnp, truelap

@@ -8,7 +8,7 @@ import pytest
 import truelap
 from support.programs import cli, script
 from support.traces import hidden_wait
-from truelap.model.files import check_writable, replacing
+from truelap.base.files import check_writable, replacing
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from support.machine import Machine
 from support.onnx_models import node, profile_file, run
 from support.programs import cli
 from support.traces import Trace, hidden_wait
-from truelap.analysis import merged
+from truelap.analysis.ranks import merged
 from truelap.model.fallbacks import Calls, Outcome
 
 

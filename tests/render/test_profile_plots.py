@@ -5,7 +5,7 @@ import pytest
 import truelap
 from support.onnx_models import CUDA, node, profile_file, run
 from support.programs import ROOT
-from truelap.model.view import GROUPINGS
+from truelap.analysis.view import GROUPINGS
 
 
 def texts(profile, folder, **view):

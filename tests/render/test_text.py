@@ -5,8 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from support.traces import Trace, hidden_wait
-from truelap.model.names import short_name
-from truelap.model.units import duration, share, size
+from truelap.base.names import short_name
+from truelap.base.units import duration, share, size
 
 REPORT = """\
 aten::mm took the most true time: 900 µs, 82% of 1.10 ms. aten::item shows

@@ -3,7 +3,7 @@
 import pytest
 
 from support.traces import Trace
-from truelap.analysis import scene
+from truelap.analysis.drawing import visible_spans as scene
 
 GUTTER, MARGIN, SHELF = 200, 8, 18
 LENGTH = 1000

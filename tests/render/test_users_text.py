@@ -14,9 +14,9 @@ from markdown_it import MarkdownIt
 import truelap
 from support.machine import Machine
 from support.traces import Trace
-from truelap.render import terminal
 from truelap.render.document import Bullets, Paragraph, Row, Table, visible
-from truelap.render.markdown import as_markdown
+from truelap.render.formats import terminal
+from truelap.render.formats.markdown import as_markdown
 
 NAMES = [
     "</script><img src=x onerror=alert(1)>",

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from truelap.analysis.operators import OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD, ranked
-from truelap.analysis.waits import WAITS_ROW, waiter
-from truelap.model.names import short_name
-from truelap.model.units import duration, share
+from truelap.analysis.tables.operators import OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD, ranked
+from truelap.analysis.tables.waits import WAITS_ROW, waiter
+from truelap.base.names import short_name
+from truelap.base.units import duration, share
 
 
 def total_ns(ops: pl.DataFrame) -> int:

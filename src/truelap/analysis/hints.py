@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from truelap.analysis.scopes import LINE_NOT_RECORDED
-from truelap.analysis.tables import Tables
+from truelap.analysis.core.analysis import Tables
+from truelap.analysis.tables.scopes import LINE_NOT_RECORDED
+from truelap.analysis.view import View
 from truelap.model.notes import Note
-from truelap.model.onnx import SESSIONS
-from truelap.model.view import View
+from truelap.model.onnx.sessions import SESSIONS
 
 _SHAPES = "Record with `truelap run --shapes`, or `record_shapes=True` in torch.profiler."
 _STACKS = "Record with `truelap run --lines`, or `with_stack=True` in torch.profiler."

@@ -9,11 +9,11 @@ from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
+from truelap.analysis.core.analysis import Tables
 from truelap.analysis.findings.finding import Finding
-from truelap.analysis.tables import Tables
 from truelap.model.notes import Note
 from truelap.model.recording import Recording
-from truelap.model.saved import CACHE, without_cache
+from truelap.model.stored.archive import CACHE, without_cache
 
 _WORTH_IT_SPANS = 100_000
 _TABLES = ("waits", "threads", "devices", "steps")

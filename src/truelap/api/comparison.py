@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from truelap.analysis.variants import group_rows, variant_rows
+from truelap.analysis.compare.variants import group_rows, variant_rows
 from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.model.trial import Trial
@@ -48,7 +48,7 @@ class Comparison(Result):
 
     def samples(self) -> "pl.DataFrame":
         """Every sample: its variant's `name`, its `round`, its `calls`, one call's `time_ns`."""
-        from truelap.model.saved_trial import sample_table
+        from truelap.model.stored.trial import sample_table
 
         return sample_table(self._trial)
 
@@ -69,7 +69,7 @@ class Comparison(Result):
 
     def to_dict(self, size: str | None = None) -> dict[str, Any]:
         """Every variant and group. `size` names the parameter over which plots show scaling."""
-        from truelap.analysis.scaling import size_parameter
+        from truelap.analysis.compare.scaling import size_parameter
 
         trial = self._trial
         data = {
@@ -96,12 +96,12 @@ class Comparison(Result):
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
         if suffix == ".truelap":
-            from truelap.model.saved import write_archive
-            from truelap.model.saved_trial import pack_trial
+            from truelap.model.stored.archive import write_archive
+            from truelap.model.stored.trial import pack_trial
 
             write_archive(pack_trial(self._trial), file)
         elif suffix in (".png", ".svg"):
-            from truelap.render.plots.comparison import plot_comparison
+            from truelap.render.formats.plots.comparison import plot_comparison
 
             plot_comparison(self.to_dict(**view), file, suffix)
         else:
@@ -110,7 +110,7 @@ class Comparison(Result):
 
 def reopen(files: Sequence[Path]) -> Comparison | None:
     """The comparison, if the files are one saved comparison."""
-    from truelap.model.saved_trial import read_trial
+    from truelap.model.stored.trial import read_trial
 
     trial = read_trial(files[0]) if len(files) == 1 else None
     return Comparison(trial, files) if trial else None

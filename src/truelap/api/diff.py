@@ -9,13 +9,13 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from truelap.analysis.diff.changes import CONFIDENCE, profile_changes, trial_changes
+from truelap.analysis.view import View
 from truelap.api.comparison import Comparison
 from truelap.api.load import load
 from truelap.api.profile import Profile
 from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.model.trial import THRESHOLD, Settings
-from truelap.model.view import View
 from truelap.readers.paths import PathLike
 from truelap.render import ratios
 from truelap.render.diff import diff_document, summary
@@ -73,7 +73,7 @@ class Diff(Result):
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
         if suffix in (".png", ".svg"):
-            from truelap.render.plots.diff import plot_diff
+            from truelap.render.formats.plots.diff import plot_diff
 
             plot_diff(self._data, View(**view).top, file, suffix)
         else:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from truelap.api.result import JSON_VERSION, Result
 from truelap.render.document import Document, Paragraph
-from truelap.render.laps import tree_table
+from truelap.render.sections.laps import tree_table
 from truelap.timing import pending, tree
 from truelap.timing.summary import FIGURES, as_tree, by_name
 

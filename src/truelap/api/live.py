@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from truelap.analysis.view import View
 from truelap.api.profile import Profile
 from truelap.api.result import check_format, check_output
+from truelap.base.gc_threshold import seldom_collected
 from truelap.capture.folder import new_run
 from truelap.capture.join import handing_over
 from truelap.capture.options import Options, Steps, step_range
-from truelap.capture.process import warn
+from truelap.capture.process.identity import warn
 from truelap.capture.session import Session
-from truelap.model.garbage import seldom_collected
-from truelap.model.view import View
 from truelap.readers.paths import PathLike
 
 
@@ -56,7 +56,7 @@ def profile(
     result = Profile()
 
     def deliver() -> None:
-        from truelap.readers.run import read_run
+        from truelap.readers.formats.run import read_run
 
         try:
             result._fill(read_run(folder))

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Any
 
-from truelap.analysis.merged import MergedTables, tables_of
-from truelap.analysis.tables import Tables
+from truelap.analysis.core.analysis import Tables
+from truelap.analysis.ranks.merged import MergedTables, tables_of
 from truelap.api.comparison import reopen
 from truelap.api.profile import Profile
 from truelap.errors import TruelapError
+from truelap.readers.chunks import PACKS_BY, Progress
 from truelap.readers.many import Files, Piece, pieces_of
 from truelap.readers.paths import PathLike, expand
-from truelap.readers.source import PACKS_BY, Progress
 from truelap.render.progress import progress_bar
 
 _FITS_AT_ONCE = 64 << 20

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from truelap.api.profile import Profile
+from truelap.base.files import check_writable
 from truelap.capture.sources.ort.explain import plugin_libraries
 from truelap.errors import TruelapError, require
-from truelap.model.files import check_writable
-from truelap.onnx.apart import STAGES, measure_apart
-from truelap.onnx.given import read_inputs
+from truelap.onnx.child_process import STAGES, measure_apart
+from truelap.onnx.inputs.user_inputs import read_inputs
 from truelap.onnx.job import Job, batch_sizes, model_file, whole
 from truelap.onnx.record import deliver_optimized, recording_of
 from truelap.readers.paths import PathLike

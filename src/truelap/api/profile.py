@@ -5,15 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from truelap.analysis.view import View
 from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
-from truelap.model.view import View
 from truelap.render.document import Document, visible
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
     from truelap.model.recording import Recording
 
 
@@ -62,13 +62,13 @@ class Profile(Result):
 
     def events(self) -> "pl.DataFrame":
         """ONNX Runtime's own events, flat, with their arguments as columns."""
-        from truelap.analysis.nodes import event_table
+        from truelap.analysis.tables.onnx import event_table
 
         return event_table(self._tables.recording)
 
     def assert_no_fallback(self, allow: Iterable[str] = ()) -> None:
         """Raise `AssertionError`, with the reasons, if anything not in `allow` fell back."""
-        from truelap.analysis.fallback_gate import refused_fallbacks
+        from truelap.analysis.tables.fallback_gate import refused_fallbacks
 
         if complaint := refused_fallbacks(self._tables.fallbacks, allow):
             raise AssertionError(complaint)
@@ -80,7 +80,7 @@ class Profile(Result):
     def to_dict(self, **view: Any) -> dict[str, Any]:
         """Every row of every table, whatever `top` is. `by="kernel"` adds `kernels`, and so on."""
         from truelap.analysis.hints import view_hints
-        from truelap.analysis.nodes import onnx_data
+        from truelap.analysis.tables.onnx import onnx_data
 
         tables, chosen = self._tables, View(**view)
         threads = tables.threads.to_dicts()
@@ -118,7 +118,7 @@ class Profile(Result):
         return self._analysed
 
     def _fill(self, recording: "Recording", inputs: Iterable[Path] = ()) -> "Profile":
-        from truelap.analysis.merged import tables_of
+        from truelap.analysis.ranks.merged import tables_of
 
         return self._take(tables_of(recording), inputs)
 
@@ -141,19 +141,19 @@ class Profile(Result):
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
         if suffix == ".truelap":
             from truelap.analysis.snapshot import with_snapshot
-            from truelap.model.saved import pack, write_archive
+            from truelap.model.stored.archive import pack, write_archive
 
             write_archive(pack(with_snapshot(self._tables)), file)
         elif suffix == ".html":
-            from truelap.render.html import profile_page
+            from truelap.render.formats.html import profile_page
 
             file.write(profile_page(self._tables, View(**view)).encode())
         elif suffix in (".png", ".svg"):
-            from truelap.render.plots.profile import plot_profile
+            from truelap.render.formats.plots.profile import plot_profile
 
             plot_profile(self._tables, View(**view), file, suffix)
         else:
-            from truelap.render.chrome import write_chrome_trace
+            from truelap.render.formats.chrome import write_chrome_trace
 
             write_chrome_trace(self._tables, View(**view), file, gzipped=suffix.endswith(".gz"))
 

@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar
 
+from truelap.base.files import check_writable, replacing
 from truelap.errors import TruelapError, require
-from truelap.model.files import check_writable, replacing
+from truelap.model.stored.run_folder import files_of
 from truelap.render.document import Document
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Result(ABC):
 
     def report(self, format: str = "table", **view: Any) -> None:
         """Print the report, as a `table` or as `json`, `csv` or `markdown`."""
-        from truelap.render import notebook, terminal
+        from truelap.render.formats import notebook, terminal
 
         if format != "table":
             _print_as_utf8(self.render(format, **view))
@@ -48,7 +49,7 @@ class Result(ABC):
 
     def render(self, format: str = "table", **view: Any) -> str:
         """The text that `report` would print."""
-        from truelap.render import data, markdown, terminal
+        from truelap.render.formats import data, markdown, terminal
 
         check_format(format)
         if format == "json":
@@ -76,7 +77,7 @@ class Result(ABC):
         printer.text(self.render().rstrip())
 
     def _repr_html_(self) -> str:
-        from truelap.render.notebook import as_html
+        from truelap.render.formats.notebook import as_html
 
         return as_html(self._document())
 
@@ -90,7 +91,7 @@ class Result(ABC):
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
         """Write the page. A subclass adds the other kinds of file in its `_SUFFIXES`."""
-        from truelap.render.html import result_page
+        from truelap.render.formats.html import result_page
 
         page = result_page(self._document(**view), self.to_dict(**view), self._inputs)
         file.write(page.encode())
@@ -120,7 +121,7 @@ def check_format(format: str) -> None:
 
 def check_output(path: Path, kind: type[Result], inputs: Iterable[Path] = ()) -> None:
     """Refuse a path to which a result of this kind could not be saved."""
-    check_writable(path, inputs)
+    check_writable(path, (file for source in inputs for file in files_of(source)))
     if suffix_of(path) not in kind._SUFFIXES:
         choices = ", ".join(kind._SUFFIXES)
         raise TruelapError(f"{path}: cannot write this kind of file; end the name in {choices}")

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from truelap.api.live import profile
+from truelap.base.files import check_writable
 from truelap.bench.stopwatch import Stopwatch, describe
 from truelap.errors import TruelapError
-from truelap.model.files import check_writable
 from truelap.model.notes import Note
 from truelap.model.trial import Trial
 from truelap.timing.laps import lap

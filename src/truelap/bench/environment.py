@@ -5,8 +5,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from truelap.base.machine import machine
 from truelap.devices import jax as jax_devices
-from truelap.model.machine import machine
 
 _LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "onnxruntime", "sklearn", "pykeops")
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from truelap.base.names import short_name
 from truelap.errors import TruelapError
-from truelap.model.names import short_name
 from truelap.model.trial import Variant
 
 Grid = Mapping[str, Iterable[Any]]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from statistics import median
 
-from truelap.analysis.confidence import Estimate, fewest_samples, is_clear, running_median
-from truelap.analysis.variants import is_accurate, paired_ratio, round_ratios
+from truelap.analysis.compare.confidence import Estimate, fewest_samples, is_clear, running_median
+from truelap.analysis.compare.variants import is_accurate, paired_ratio, round_ratios
 from truelap.bench.stopwatch import Stopwatch
 from truelap.model.trial import Trial
 

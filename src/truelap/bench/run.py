@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import median
 
-from truelap.analysis.variants import surviving
+from truelap.analysis.compare.variants import surviving
+from truelap.base.units import duration, share
 from truelap.bench.outputs import MismatchError, relative_error, single_number, snapshot
 from truelap.bench.rounds import sample_in_rounds
 from truelap.bench.stopwatch import Stopwatch
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Trial, Variant
-from truelap.model.units import duration, share
 
 _BUSY = 0.1
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from truelap.capture.imports import ImportWatcher
-from truelap.capture.process import warn
+from truelap.capture.process.identity import warn
+from truelap.capture.process.imports import ImportWatcher
 from truelap.capture.source import Source
 from truelap.capture.sources import SOURCES
 

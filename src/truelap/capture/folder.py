@@ -12,11 +12,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from truelap.base.machine import machine
 from truelap.capture.options import Options
-from truelap.capture.process import job_identity, rank_in_environment, warn
+from truelap.capture.process.identity import job_identity, rank_in_environment, warn
 from truelap.errors import TruelapError
-from truelap.model.machine import machine
-from truelap.model.run_folder import REQUEST_FILE, RUN_FILE, facts_of
+from truelap.model.stored.run_folder import REQUEST_FILE, RUN_FILE, facts_of
 
 if sys.platform != "win32":
     import fcntl

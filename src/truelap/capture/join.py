@@ -9,8 +9,8 @@ from pathlib import Path
 
 from truelap.capture.folder import shared_run
 from truelap.capture.options import Options
-from truelap.capture.process import is_truelap_command, warn, was_started_as_worker
-from truelap.model.run_folder import HANDOVER_VARIABLE, RUN_DIR_VARIABLE
+from truelap.capture.process.identity import is_truelap_command, warn, was_started_as_worker
+from truelap.model.stored.run_folder import HANDOVER_VARIABLE, RUN_DIR_VARIABLE
 
 
 def handover(run: Path, options: Options) -> dict[str, str]:

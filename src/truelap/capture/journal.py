@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from truelap.capture.process import warn
+from truelap.capture.process.identity import warn
 from truelap.model.fallbacks import CALLS
-from truelap.model.laps import LAP_TABLE
-from truelap.model.run_folder import JOURNAL, PROCESS_PREFIX, WINDOW_PREFIX, records
+from truelap.model.kinds import LAP_TABLE
+from truelap.model.stored.run_folder import JOURNAL, PROCESS_PREFIX, WINDOW_PREFIX, records
 from truelap.timing.tally import Tally
 
 Row = dict[str, Any]

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from truelap.analysis.view import View
 from truelap.errors import TruelapError
-from truelap.model.view import View
 
 Steps = str | range | tuple[int, int]
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from truelap.capture.attached import Attached
 from truelap.capture.journal import Journal
+from truelap.capture.monitor import Watch
 from truelap.capture.options import Options
-from truelap.capture.process import rank_in_environment
+from truelap.capture.process.identity import rank_in_environment
 from truelap.capture.source import Source
-from truelap.capture.watch import Watch
-from truelap.capture.windows import Windows
-from truelap.model.run_folder import facts_of
+from truelap.capture.windows.controller import Windows
+from truelap.model.stored.run_folder import facts_of
 
 _LONGEST_FLUSH_S = 2
 

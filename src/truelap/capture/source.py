@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar
 
-from truelap.capture.patches import Patches
+from truelap.capture.process.patches import Patches
 
 if TYPE_CHECKING:
     from truelap.capture.session import Session

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from truelap.model.laps import LAP_SPANS
+from truelap.model.stored.run_folder import LAP_SPANS
 
 Span = tuple[str, str, int, int, int]
 """A kind, a name, a thread's id, a start and an end."""

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 import truelap
+from truelap.base.gc_threshold import seldom_collected
 from truelap.cli import diff, onnx, report, run, sweep, syncs
 from truelap.errors import TruelapError
-from truelap.model.garbage import seldom_collected
 from truelap.render.document import visible
 
 BAD_INPUT = 2

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from truelap.analysis.view import View
 from truelap.cli.options import Destination, Format, Open, Outputs, Threshold, Top, gate, option
 from truelap.cli.percentages import fraction
-from truelap.model.view import View
 from truelap.readers.paths import expand
 
 

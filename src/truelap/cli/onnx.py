@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import truelap
+from truelap.analysis.view import View
 from truelap.cli.options import (
     Allow,
     By,
@@ -21,7 +22,6 @@ from truelap.cli.options import (
     option,
 )
 from truelap.errors import TruelapError
-from truelap.model.view import View
 
 
 def onnx(
@@ -90,7 +90,7 @@ def _pair(text: str, flag: str, form: str) -> tuple[str, Any]:
 
 
 def _inputs(texts: list[str]) -> dict[str, Any]:
-    from truelap.onnx.given import read_inputs
+    from truelap.onnx.inputs.user_inputs import read_inputs
 
     inputs: dict[str, Any] = {}
     for text in texts:

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
+from truelap.analysis.view import GROUPINGS, ORDERS
 from truelap.api.result import FORMATS, Result, check_format, check_output, suffix_of
-from truelap.model.view import GROUPINGS, ORDERS
 from truelap.render.document import visible
 
 GATE_FAILED = 3

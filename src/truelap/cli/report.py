@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 import truelap
+from truelap.analysis.view import View
 from truelap.api.result import CHROME_TRACES, suffix_of
 from truelap.cli.cluster import cluster
 from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, option
 from truelap.errors import TruelapError
-from truelap.model.view import View
 from truelap.readers.paths import expand
 
 

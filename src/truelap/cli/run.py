@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import truelap
+from truelap.analysis.view import View
 from truelap.cli.options import (
     By,
     Destination,
@@ -19,8 +20,7 @@ from truelap.cli.options import (
     files_named_in,
     gate,
 )
-from truelap.model.run_folder import RUN_DIR_VARIABLE
-from truelap.model.view import View
+from truelap.model.stored.run_folder import RUN_DIR_VARIABLE
 
 PASSES_ARGUMENTS_ON = {"allow_interspersed_args": False}
 """Options end at the program's name. What follows is the program's own."""
@@ -78,8 +78,8 @@ def run(
 ) -> None:
     """Run an unchanged Python program, or any command after --, and show where its time went."""
     from truelap.capture.folder import new_run
-    from truelap.capture.launch import any_command, exit_like, launch, python_command
     from truelap.capture.options import Options, step_range
+    from truelap.launch.program import any_command, exit_like, launch, python_command
 
     is_command = not module and sys.argv[-len(program) - 1 :] == ["--", *program]
     command = any_command(program) if is_command else python_command(program, is_module=module)

@@ -63,7 +63,7 @@ def sweep(
     open: Open = False,
 ) -> None:
     """Say which combination of parameters is fastest, and whether the answers agree."""
-    from truelap.analysis.scaling import size_parameter
+    from truelap.analysis.compare.scaling import size_parameter
     from truelap.api.comparison import Comparison
     from truelap.bench.grid import expand
 

@@ -25,7 +25,7 @@ def syncs(
 ) -> None:
     """List the lines of a PyTorch program that would stall a GPU. Needs none."""
     from truelap.api.syncs import Syncs
-    from truelap.capture.launch import exit_like, python_command
+    from truelap.launch.program import exit_like, python_command
     from truelap.syncs.launch import search_program
 
     command = python_command(program, is_module=module)

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from truelap.base.user_code import is_users
 from truelap.errors import TruelapError
-from truelap.model.user_code import is_users
 
 
 def load_target(target: str, companion: str | None) -> tuple[Any, Any]:

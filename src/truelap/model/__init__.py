@@ -1,1 +1,1 @@
-"""The tables, the notes and the saved format."""
+"""The recording and its tables, which readers fill and the analysis reads."""

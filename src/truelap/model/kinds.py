@@ -50,3 +50,11 @@ OWN_WAIT = "truelap.wait"
 """The annotation around truelap's own wait for a device."""
 SENTINEL = "truelap_sentinel"
 """The tiny JAX function through which it waits."""
+
+BACKWARD_OPERATOR = (
+    r"^autograd::engine::evaluate_function|^torch::autograd::AccumulateGrad|^\w+Backward\d*$"
+)
+"""Matches the names of the operators in PyTorch's backward pass."""
+
+LAP_TABLE = "laps"
+"""The recording's table of totals. Each row is a `path`, and a tally of some of its calls."""

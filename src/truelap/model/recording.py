@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelap.model.intervals import Ints, Mask
+from truelap.base.intervals import Ints, Mask
 from truelap.model.kinds import ROLES, Kind
 from truelap.model.notes import Note
 

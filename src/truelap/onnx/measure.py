@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from truelap.base.units import counted, duration
 from truelap.capture.sources.ort.explain import ran_on_cpu
 from truelap.errors import TruelapError
-from truelap.model.notes import Note, counted
-from truelap.model.onnx import Facts, accelerators, write_profile
-from truelap.model.units import duration
+from truelap.model.notes import Note
+from truelap.model.onnx.sessions import Facts, accelerators, write_profile
 from truelap.onnx import timing
-from truelap.onnx.graph import Graph, open_graph
+from truelap.onnx.inputs.graph import Graph, open_graph
+from truelap.onnx.inputs.search import Choice, Inputs, failure, search, summary
 from truelap.onnx.job import LEVELS, Job, Measured
 from truelap.onnx.runner import Runner
 from truelap.onnx.runtime import Runtime
-from truelap.onnx.search import Choice, Inputs, failure, search, summary
 
 Announce = Callable[[str], None]
 """Told what is about to be done, so that a crash can be placed."""

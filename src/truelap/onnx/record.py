@@ -8,10 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
+from truelap.base.files import replacing
+from truelap.base.machine import machine
 from truelap.model.fallbacks import CALLS
-from truelap.model.files import replacing
-from truelap.model.machine import machine
-from truelap.model.onnx import COPIES, EVENTS, unavailable
+from truelap.model.onnx.sessions import COPIES, EVENTS, unavailable
 from truelap.model.recording import Recording
 from truelap.onnx.job import Job, Measured
 from truelap.readers.trace import read_trace

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from truelap.model.onnx import short_provider
-from truelap.onnx.values import Feed
+from truelap.model.onnx.sessions import short_provider
+from truelap.onnx.inputs.values import Feed
 
 _DEVICES = {
     **dict.fromkeys(["CUDA", "ROCM", "MIGraphX", "Tensorrt", "NvTensorRTRTX"], "cuda"),

@@ -13,8 +13,8 @@ import onnxruntime
 
 from truelap.capture.sources.ort.explain import Explainer, Providers, plugin_libraries
 from truelap.errors import TruelapError
-from truelap.model.onnx import CPU, accelerators, short_provider
-from truelap.onnx.graph import Graph
+from truelap.model.onnx.sessions import CPU, accelerators, short_provider
+from truelap.onnx.inputs.graph import Graph
 from truelap.onnx.job import LEVELS, Job
 
 _BY_DEFAULT = ("CUDA", "ROCM", "Dml", "CANN", "WebGpu", "CoreML", "OpenVINO")

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from truelap.model.onnx import EVENT_BUDGET, REPEATS_A_BODY, profile_start, stall_limit
-from truelap.onnx.graph import Graph
+from truelap.model.onnx.sessions import EVENT_BUDGET, REPEATS_A_BODY, profile_start, stall_limit
+from truelap.onnx.inputs.graph import Graph
+from truelap.onnx.inputs.values import Feed
 from truelap.onnx.runner import Runner
 from truelap.onnx.runtime import Runtime
-from truelap.onnx.values import Feed
 
 _SECONDS = 1.0
 _FEWEST_SLOW_RUNS, _FEWEST_RUNS, _MOST_RUNS = 3, 5, 100

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelap.model.intervals import (
+from truelap.base.intervals import (
     Ints,
     Mask,
     among,
     covered_by_group,
     distinct,
 )
-from truelap.model.kinds import HOST_EVENTS, WORK, Kind
-from truelap.model.names import BACKWARD_OPERATOR
+from truelap.model.kinds import BACKWARD_OPERATOR, HOST_EVENTS, WORK, Kind
 from truelap.model.recording import (
     KIND,
     SPANS,
@@ -26,8 +25,8 @@ from truelap.model.recording import (
     matching,
     span_order,
 )
-from truelap.readers.batch import ABSENT, whole_number
 from truelap.readers.events import Events
+from truelap.readers.json.batch import ABSENT, whole_number
 from truelap.readers.limits import DEPTH
 
 DROP = -1

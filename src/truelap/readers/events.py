@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from truelap.model.intervals import NONE, Ints, Mask, Nest, end_to_end, extents, latest_end_before
-from truelap.model.notes import Note, counted
-from truelap.readers.batch import ABSENT, Batch, Label, Thread, Wanted
+from truelap.base.intervals import NONE, Ints, Mask, Nest, end_to_end, extents, latest_end_before
+from truelap.base.units import counted
+from truelap.model.notes import Note
+from truelap.readers.json.batch import ABSENT, Batch, Label, Thread, Wanted
 from truelap.readers.limits import EVENTS
 
 _ALWAYS = {"label": np.int32, "thread": np.int32, "start": np.int64, "end": np.int64}

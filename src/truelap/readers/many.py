@@ -10,12 +10,13 @@ from itertools import count
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from truelap.base.units import counted
 from truelap.errors import TruelapError
-from truelap.model.notes import Note, counted
+from truelap.model.notes import Note
 from truelap.model.recording import Recording, by_rank, side_by_side
-from truelap.model.saved import is_archive, read_archive, unpack, without_cache
-from truelap.readers.run import ranks_of
-from truelap.readers.source import Progress
+from truelap.model.stored.archive import is_archive, read_archive, unpack, without_cache
+from truelap.readers.chunks import Progress
+from truelap.readers.formats.run import ranks_of
 from truelap.readers.trace import read_trace
 from truelap.readers.workers import Workers, core_count
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from truelap.errors import TruelapError
-from truelap.model.run_folder import is_run, runs_in
+from truelap.model.stored.run_folder import is_run, runs_in
 
 PathLike = str | os.PathLike[str]
 

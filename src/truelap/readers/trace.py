@@ -8,11 +8,11 @@ from pathlib import Path
 from truelap.errors import TruelapError, unreadable
 from truelap.model.notes import Note
 from truelap.model.recording import Recording
-from truelap.readers.dialects import DIALECTS, jax
-from truelap.readers.source import GZIP, PACKS_BY, Progress, as_utf8, peek, unpacked
-from truelap.readers.stream import read_json
+from truelap.readers.chunks import GZIP, PACKS_BY, Progress, as_utf8, peek, unpacked
+from truelap.readers.formats.chrome import DIALECTS, jax
+from truelap.readers.formats.xplane import looks_like_xplane, read_xplane
+from truelap.readers.json.stream import read_json
 from truelap.readers.workers import is_worker
-from truelap.readers.xplane import looks_like_xplane, read_xplane
 
 _HEAD_BYTES = 1 << 20
 _WORTH_WORKERS = 48 << 20

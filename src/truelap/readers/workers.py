@@ -16,8 +16,8 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecu
 from contextlib import suppress
 from typing import IO, Any, TypeVar, cast
 
-from truelap.model.garbage import seldom_collected
-from truelap.model.run_folder import unrecorded_environment
+from truelap.base.gc_threshold import seldom_collected
+from truelap.model.stored.run_folder import unrecorded_environment
 
 T = TypeVar("T")
 

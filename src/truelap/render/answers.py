@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from truelap.model.notes import counted
-from truelap.model.units import duration
+from truelap.base.units import counted, duration
 from truelap.render import ratios
 
 Data = Mapping[str, Any]

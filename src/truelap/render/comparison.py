@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from truelap.base.units import duration, size
 from truelap.model.notes import Note
-from truelap.model.units import duration, size
 from truelap.render import ratios
 from truelap.render.answers import Data, answers, members, own_name
 from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, notes_block

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from truelap.model.names import short_name
-from truelap.model.notes import Note, counted
-from truelap.model.units import duration
+from truelap.base.names import short_name
+from truelap.base.units import counted, duration
+from truelap.model.notes import Note
 from truelap.render import ratios
 from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from truelap.model.notes import Note, counted
-from truelap.model.units import duration
+from truelap.base.units import counted, duration
+from truelap.model.notes import Note
 
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

@@ -5,21 +5,20 @@ from typing import Any
 
 import polars as pl
 
+from truelap.analysis.core.analysis import Tables
 from truelap.analysis.hints import hints
-from truelap.analysis.nodes import nodes_of_each_type
-from truelap.analysis.operators import WAITING_FOR_BACKWARD
-from truelap.analysis.tables import Tables
-from truelap.analysis.waits import whole_stack
-from truelap.model.names import short_name, short_path
-from truelap.model.notes import counted
-from truelap.model.units import duration, share
-from truelap.model.view import View
-from truelap.render.devices import device_blocks, rank_blocks
+from truelap.analysis.tables.onnx import nodes_of_each_type
+from truelap.analysis.tables.operators import WAITING_FOR_BACKWARD
+from truelap.analysis.tables.waits import whole_stack
+from truelap.analysis.view import View
+from truelap.base.names import short_name, short_path
+from truelap.base.units import counted, duration, share
 from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block, time_cell
-from truelap.render.fallbacks import fallback_blocks
-from truelap.render.findings import finding_blocks, step_blocks
-from truelap.render.laps import lap_blocks
-from truelap.render.onnx import onnx_blocks
+from truelap.render.sections.devices import device_blocks, rank_blocks
+from truelap.render.sections.fallbacks import fallback_blocks
+from truelap.render.sections.findings import finding_blocks, step_blocks
+from truelap.render.sections.laps import lap_blocks
+from truelap.render.sections.onnx import onnx_blocks
 
 _TOP = 15
 _TOP_WAITS = 5

@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from truelap.model.notes import Note, counted
+from truelap.base.units import counted
+from truelap.model.notes import Note
 from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, notes_block
 
 Rows = Sequence[Mapping[str, Any]]

@@ -14,11 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from truelap.capture.imports import ImportWatcher
-from truelap.capture.launch import start
-from truelap.capture.signals import relaying_signals
+from truelap.base.files import replacing
+from truelap.capture.process.imports import ImportWatcher
 from truelap.errors import TruelapError
-from truelap.model.files import replacing
+from truelap.launch.program import start
+from truelap.launch.signals import relaying_signals
 from truelap.syncs.tally import Tally
 
 _BOOT = str(Path(__file__).absolute().parent / "boot")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 
-from truelap.model.user_code import is_users
+from truelap.base.user_code import is_users
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PACKAGES = re.compile(r".*/(site|dist)-packages/")

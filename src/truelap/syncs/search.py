@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 import torch
 
-from truelap.capture.patches import Around, Patches
+from truelap.capture.process.patches import Around, Patches
 from truelap.errors import TruelapError
 from truelap.syncs.calls import Call
 from truelap.syncs.causes import Cause
+from truelap.syncs.fake_cuda.cuda import stand_in_for_cuda
+from truelap.syncs.fake_cuda.internals import keep_up_the_pretence
+from truelap.syncs.fake_cuda.tensors import PretendGpu
 from truelap.syncs.gpu import Gpu
 from truelap.syncs.place import here
-from truelap.syncs.pretend.cuda import stand_in_for_cuda
-from truelap.syncs.pretend.internals import keep_up_the_pretence
-from truelap.syncs.pretend.tensors import PretendGpu
 from truelap.syncs.tally import Tally
 from truelap.syncs.watcher import Watcher
 

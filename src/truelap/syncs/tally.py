@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from truelap.model.notes import Note, counted
-from truelap.model.user_code import is_users
+from truelap.base.units import counted
+from truelap.base.user_code import is_users
+from truelap.model.notes import Note
 from truelap.syncs import source
 from truelap.syncs.causes import UPLOADS, Cause, advice
 from truelap.syncs.place import Place, here, stack

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from truelap.analysis.confidence import FEWEST_UNPAIRED, Estimate, unpaired_ratio, verdict
-from truelap.analysis.diff.side import Side, per_step, whole
+from truelap.analysis.compare.confidence import FEWEST_UNPAIRED, Estimate, unpaired_ratio, verdict
+from truelap.analysis.core.analysis import Tables
+from truelap.analysis.diff.figures import Side, per_step, whole
 from truelap.analysis.diff.steps import Steps
-from truelap.analysis.tables import Tables
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Trial

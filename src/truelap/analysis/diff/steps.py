@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from truelap.analysis.timeline import Timeline
-from truelap.model.intervals import NONE, Ints, Mask, covered_within
+from truelap.analysis.core.timeline import Timeline
+from truelap.base.intervals import NONE, Ints, Mask, covered_within
 from truelap.model.kinds import Kind
 
 _ONNX_RUN = "model_run"

@@ -16,7 +16,7 @@ from truelap.analysis.findings import (
 from truelap.analysis.findings.finding import Finding
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 RULES: tuple[Callable[["Tables"], Iterable[Finding]], ...] = (
     hidden_wait.find,

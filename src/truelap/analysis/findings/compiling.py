@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from truelap.analysis.activity import times_of
+from truelap.analysis.core.activity import times_of
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.base.names import short_name
+from truelap.base.units import duration, share
 from truelap.model.kinds import COMPILE, Kind
-from truelap.model.names import short_name
-from truelap.model.units import duration, share
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 _AGAIN_AND_AGAIN = 3
 

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from truelap.analysis.fallbacks import REFUSED
 from truelap.analysis.findings.finding import Finding
+from truelap.analysis.tables.fallbacks import REFUSED
+from truelap.base.names import short_name
+from truelap.base.units import counted, duration
 from truelap.model.fallbacks import Outcome
-from truelap.model.names import short_name
-from truelap.model.notes import counted
-from truelap.model.units import duration
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 _LONGEST_REASON = 160
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from truelap.model.units import duration
+from truelap.base.units import duration
 
 _SMALLEST_NS = 1_000_000
 

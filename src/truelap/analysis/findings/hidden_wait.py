@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from truelap.analysis.activity import device_busy
+from truelap.analysis.core.activity import device_busy
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.waits import waiter
-from truelap.model.names import short_name
-from truelap.model.notes import counted
-from truelap.model.units import duration, share
+from truelap.analysis.tables.waits import waiter
+from truelap.base.names import short_name
+from truelap.base.units import counted, duration, share
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 _MEANT_TO_WAIT = ("block_until_ready",)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from truelap.analysis.activity import device_busy, loading
+from truelap.analysis.core.activity import device_busy, loading
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.model.units import duration, share
+from truelap.base.units import duration, share
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 
 def find(tables: "Tables") -> Iterator[Finding]:

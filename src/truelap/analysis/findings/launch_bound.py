@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from truelap.analysis.activity import Times, device_busy, loading
+from truelap.analysis.core.activity import Times, device_busy, loading
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.base.units import duration, share
 from truelap.model.kinds import Kind
-from truelap.model.units import duration, share
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 _MANY = 20
 _TINY_NS = 20_000

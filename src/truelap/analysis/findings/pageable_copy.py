@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from truelap.analysis.activity import named, times_of
+from truelap.analysis.core.activity import named, times_of
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.model.intervals import NONE
+from truelap.base.intervals import NONE
+from truelap.base.units import counted, duration, share
 from truelap.model.kinds import Kind
-from truelap.model.notes import counted
-from truelap.model.units import duration, share
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 
 def find(tables: "Tables") -> Iterator[Finding]:

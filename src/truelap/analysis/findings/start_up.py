@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from truelap.analysis.activity import device_busy, times_of
+from truelap.analysis.core.activity import device_busy, times_of
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.base.units import counted, duration
 from truelap.model.kinds import Kind
-from truelap.model.notes import counted
-from truelap.model.units import duration
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 _SETTING_UP_NS = 50_000_000
 """A runtime call this long that waits for no work is making a context or loading a library."""

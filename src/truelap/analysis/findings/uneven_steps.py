@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.steps import PHASES, launched_ns
-from truelap.model.names import short_name
-from truelap.model.units import duration
+from truelap.analysis.tables.steps import PHASES, launched_ns
+from truelap.base.names import short_name
+from truelap.base.units import duration
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 _FEWEST_STEPS = 4
 _SLOW = 1.5

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.waits import waiter
-from truelap.model.names import short_name
-from truelap.model.units import duration
+from truelap.analysis.tables.waits import waiter
+from truelap.base.names import short_name
+from truelap.base.units import duration
 
 if TYPE_CHECKING:
-    from truelap.analysis.tables import Tables
+    from truelap.analysis.core.analysis import Tables
 
 
 def find(tables: "Tables") -> Iterator[Finding]:

@@ -1,15 +1,15 @@
 """One file a source, and one line here."""
 
 from truelap.capture.source import Source
-from truelap.capture.sources.cuml_accel import CumlSource
+from truelap.capture.sources.fallbacks.cuml_accel import CumlSource
+from truelap.capture.sources.fallbacks.reported import ReportedSource
+from truelap.capture.sources.fallbacks.sklearnex import SklearnexSource
+from truelap.capture.sources.fallbacks.torch_compile import TorchCompileSource
 from truelap.capture.sources.jax import JaxSource
 from truelap.capture.sources.laps import LapSource
 from truelap.capture.sources.lines import LinesSource
 from truelap.capture.sources.ort import OrtSource
-from truelap.capture.sources.reported import ReportedSource
-from truelap.capture.sources.sklearnex import SklearnexSource
 from truelap.capture.sources.torch import TorchSource
-from truelap.capture.sources.torch_compile import TorchCompileSource
 from truelap.capture.sources.training import TrainingSource
 from truelap.capture.sources.workers import WorkerSource
 

@@ -6,10 +6,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from truelap.capture.patches import Around
+from truelap.capture.process.patches import Around
 from truelap.capture.source import Source, whole_or_gone
 from truelap.devices import jax as device
-from truelap.model.run_folder import THREAD_MARK
+from truelap.model.stored.run_folder import THREAD_MARK
 from truelap.timing.watchers import Stretch, Watcher, watch
 
 _BYTES_AN_EVENT = 40

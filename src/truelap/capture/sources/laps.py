@@ -7,9 +7,8 @@ from threading import RLock
 
 from truelap.capture.source import Source
 from truelap.capture.spans import Span, append_spans, encodable
-from truelap.model.kinds import Kind
-from truelap.model.laps import LAP_TABLE
-from truelap.model.run_folder import WORKER_SPANS_NS
+from truelap.model.kinds import LAP_TABLE, Kind
+from truelap.model.stored.run_folder import WORKER_SPANS_NS
 from truelap.timing import pending, tally
 from truelap.timing.watchers import Stretch, Watcher, running, watch
 

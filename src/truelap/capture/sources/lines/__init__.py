@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from truelap.capture.imports import ImportWatcher
+from truelap.capture.process.imports import ImportWatcher
 from truelap.capture.source import Source, whole_or_gone
 from truelap.capture.sources.lines.marks import Mark
 from truelap.capture.sources.lines.sampler import Sampler

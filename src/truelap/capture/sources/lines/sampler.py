@@ -3,10 +3,10 @@
 import threading
 import time
 
+from truelap.base.user_code import is_users
+from truelap.capture.process.stacks import thread_stacks
+from truelap.capture.process.ticker import Ticker
 from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
-from truelap.capture.stacks import thread_stacks
-from truelap.capture.ticker import Ticker
-from truelap.model.user_code import is_users
 
 _PERIOD_S = 0.002
 

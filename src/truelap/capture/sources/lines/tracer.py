@@ -8,9 +8,9 @@ from time import time_ns
 from types import FrameType
 from typing import Any
 
+from truelap.base.user_code import is_users, user_frame
+from truelap.capture.process.stacks import intrudes, outwards
 from truelap.capture.sources.lines.marks import MOST_MARKS, Mark
-from truelap.capture.stacks import intrudes, outwards
-from truelap.model.user_code import is_users, user_frame
 
 Trace = Callable[[FrameType, str, Any], Any]
 

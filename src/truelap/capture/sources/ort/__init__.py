@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from truelap.capture.patches import Around
+from truelap.base.user_code import user_line
+from truelap.capture.process.patches import Around
 from truelap.capture.source import Source
 from truelap.capture.sources.ort import forks
 from truelap.capture.sources.ort.accounts import Account, Accounts
 from truelap.capture.sources.ort.explain import Explainer, named_providers, plugin_libraries
 from truelap.capture.sources.ort.watched import Watched
 from truelap.model.fallbacks import CALLS
-from truelap.model.onnx import DEEMED_FASTER, SYSTEM, Facts, accelerators, unavailable
-from truelap.model.user_code import user_line
+from truelap.model.onnx.sessions import DEEMED_FASTER, SYSTEM, Facts, accelerators, unavailable
 
 _RUN_METHODS = (
     *("run", "run_async", "run_with_iobinding"),

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from truelap.base.units import counted
 from truelap.capture.sources.ort.explain import Explainer
 from truelap.capture.sources.ort.sample import Sample
 from truelap.capture.sources.ort.tally import Tally
 from truelap.capture.sources.ort.unprofiled import Unprofiled
 from truelap.capture.sources.ort.watched import Watched
 from truelap.model.fallbacks import CALLS
-from truelap.model.notes import counted
-from truelap.model.onnx import (
+from truelap.model.onnx.sessions import (
     CPU,
     EVENT_BUDGET,
     FIRST_RUNS,
@@ -21,7 +21,7 @@ from truelap.model.onnx import (
     enqueue_only,
     write_profile,
 )
-from truelap.model.run_folder import FEWEST_EVENTS
+from truelap.model.stored.run_folder import FEWEST_EVENTS
 
 if TYPE_CHECKING:
     from truelap.capture.session import Session

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from truelap.model.onnx import CPU, DEEMED_FASTER, short_provider
-from truelap.model.run_folder import unrecorded_environment
+from truelap.model.onnx.sessions import CPU, DEEMED_FASTER, short_provider
+from truelap.model.stored.run_folder import unrecorded_environment
 
 Providers = dict[str, dict[str, str]]
 """Each provider's name, in order, with its options."""

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from truelap.model.onnx import CPU, HAS_A_BODY, tensors
-from truelap.model.onnx_fallbacks import Node
+from truelap.model.onnx.fallbacks import Node
+from truelap.model.onnx.sessions import CPU, HAS_A_BODY, tensors
 
 _KERNEL_TIME = "_kernel_time"
 _NS = 1000

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from truelap.capture.sources.ort.sample import Sample
 from truelap.model.fallbacks import Calls
-from truelap.model.onnx import Facts, accelerators, unavailable
-from truelap.model.onnx_fallbacks import judged
+from truelap.model.onnx.fallbacks import judged
+from truelap.model.onnx.sessions import Facts, accelerators, unavailable
 
 
 class Tally:

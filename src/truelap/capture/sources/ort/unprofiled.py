@@ -6,7 +6,7 @@ import os
 import threading
 from pathlib import Path
 
-from truelap.model.onnx import UNPROFILED, Facts, write_profile
+from truelap.model.onnx.sessions import UNPROFILED, Facts, write_profile
 
 MOST_SPANS, _MOST_IN_A_WORKER = 50_000, 5_000
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from truelap.capture.sources.ort.explain import Explainer, Providers
 from truelap.capture.sources.ort.size import Size, size_of
-from truelap.model.onnx import EVENT_BUDGET, UNNAMED, Facts, accelerators, profile_start
+from truelap.model.onnx.sessions import EVENT_BUDGET, UNNAMED, Facts, accelerators, profile_start
 
 _EVENTS_BESIDE_NODES = 2
 _BYTES_AN_EVENT = 2_000

@@ -1,0 +1,88 @@
+"""Where in the user's program an instant belongs: its line, and its module."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.core.timeline import Timeline
+from truelap.base.intervals import NONE, Ints, Nest
+from truelap.model.kinds import RUNTIME_CALLS, Kind
+
+Locate = Callable[[Ints], Ints]
+"""For each time, a span, or `NONE`."""
+
+
+class Places:
+    """An instant in a backward operator belongs where its forward operator was called."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        self._has_source = np.flatnonzero(timeline.column("source").is_not_null().to_numpy())
+
+    @property
+    def has_lines(self) -> bool:
+        """Whether the recording ties anything to a line."""
+        return len(self._has_source) > 0
+
+    def line_at(self, time: Ints) -> Ints:
+        """The span that carries the line of each time."""
+        return self._locate(self._lines, time)
+
+    def module_at(self, time: Ints) -> Ints:
+        """The innermost module at each time."""
+        return self._locate(self._timeline.nest(Kind.MODULE), time)
+
+    def sources(self, rows: Ints) -> pl.Series:
+        """The `file:line` of some host spans. Their middles are safe from clock error."""
+        timeline = self._timeline
+        if not self.has_lines:
+            return pl.repeat(None, len(rows), dtype=pl.String, eager=True).alias("source")
+        line = self.line_at((timeline.start[rows] + timeline.end[rows]) // 2)
+        return timeline.column("source", line).cast(pl.String)
+
+    def _locate(self, nest: Nest, time: Ints) -> Ints:
+        found = nest.at(self._in_forward(time))
+        missing = np.flatnonzero(found == NONE)
+        found[missing] = self._timeline.innermost_or_mains(nest, time[missing])
+        return found
+
+    @cached_property
+    def _lines(self) -> Nest:
+        """A sample stands for the whole of the outermost call in which it was taken."""
+        timeline, rows = self._timeline, self._has_source
+        start, end = timeline.start[rows], timeline.end[rows]
+        samples = np.flatnonzero((start == end) & (timeline.kind[rows] == Kind.FRAME))
+        calls = timeline.outermost(timeline.rows(Kind.OPERATOR, *RUNTIME_CALLS))
+        call = Nest(timeline.start, timeline.end, calls).at(start[samples])
+        samples, call = samples[call != NONE], call[call != NONE]
+        start[samples], end[samples] = timeline.start[call], timeline.end[call]
+        order = np.lexsort((-end, start))
+        return Nest(start, end, order, answers=rows[order])
+
+    def _in_forward(self, time: Ints) -> Ints:
+        timeline = self._timeline
+        forward = self._forward_calls.at(time)
+        return np.where(
+            forward == NONE, time, (timeline.start[forward] + timeline.end[forward]) // 2
+        )
+
+    @cached_property
+    def _forward_calls(self) -> Nest:
+        """Backward operators, answering with the forward one that made their autograd node."""
+        timeline = self._timeline
+        nodes = pl.DataFrame(
+            {
+                "row": np.arange(len(timeline)),
+                "part": timeline.part[timeline.track],
+                "node": timeline.column("autograd_node").cast(pl.Int64),
+                "backward": timeline.column("backward").cast(pl.Boolean),
+            }
+        ).drop_nulls("node")
+        # Operators that make no node show the number of the next, so the last is its maker.
+        makers = nodes.filter(~pl.col("backward")).group_by("part", "node").agg(maker=pl.max("row"))
+        pairs = nodes.filter("backward").join(makers, on=["part", "node"]).sort("row")
+        return Nest(
+            timeline.start, timeline.end, pairs["row"].to_numpy(), pairs["maker"].to_numpy()
+        )

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of recordings: intervals, units, names, files and the machine."""

@@ -1,0 +1,43 @@
+"""Figures as people read them."""
+
+
+def duration(ns: float) -> str:
+    """Three or four digits and a unit: "840 ns", "30.1 ms", "2,013 ms", "75.0 s"."""
+    length = abs(ns)
+    if length < 999.5:
+        return f"{ns:.0f} ns"
+    if length < 999.5e3:
+        return f"{_digits(ns / 1e3)} µs"
+    if length < 9999.5e6:
+        return f"{_digits(ns / 1e6)} ms"
+    return f"{_digits(ns / 1e9)} s"
+
+
+def size(count: int) -> str:
+    """Bytes, in the same manner: "512 B", "30.0 MB"."""
+    if count < 1000:
+        return f"{count} B"
+    for unit, scale in (("kB", 1e3), ("MB", 1e6)):
+        if count < 999.5 * scale:
+            return f"{_digits(count / scale)} {unit}"
+    return f"{_digits(count / 1e9)} GB"
+
+
+def share(part: float, whole: float) -> str:
+    """A percentage that never rounds something to nothing, or a part to the whole."""
+    percent = 100 * part / whole if whole else 0.0
+    if 0 < percent < 0.5:
+        return "<1%"
+    if 99.5 <= percent < 100:
+        return ">99%"
+    return f"{percent:.0f}%"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Put a count before its noun: "1 event", "2,048 events"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _digits(value: float) -> str:
+    decimals = 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0
+    return f"{value:,.{decimals}f}"

@@ -1,0 +1,98 @@
+"""cuml.accel, through its own profiler."""
+
+import sys
+import threading
+from collections import deque
+from contextlib import ExitStack
+from typing import Any
+
+from truelap.base.user_code import user_line
+from truelap.capture.process.patches import Around
+from truelap.capture.sources.fallbacks.recorder import FallbackSource, Mark, System, mark
+from truelap.capture.sources.fallbacks.uncovered import UncoveredCalls
+from truelap.model.fallbacks import Outcome
+
+_MOST_NESTED = 10_000
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.finished: deque[tuple[int, Mark]] = deque(maxlen=_MOST_NESTED)
+        """Each call's midpoint and start. One that lies inside a later call is then taken off."""
+
+
+class CumlSource(FallbackSource):
+    """Takes each call on its way into the profiler's results, and the sums of any it misses."""
+
+    MODULE = "cuml.accel"
+    SYSTEM = System("cuml.accel", fast="GPU", slow="CPU")
+
+    _results: Any = None
+
+    def attach(self) -> None:
+        """Stay inside `cuml.accel.profile` until the patches are undone."""
+        if not hasattr(self.module, "profile"):
+            self.note_change("profile", "its calls are not recorded; a newer cuML has one")
+            return
+        profiling = ExitStack()
+        self.patches.on_undo(profiling.close)
+        self._results = results = profiling.enter_context(self.module.profile(quiet=True))
+        self._thread = _Thread()
+        for name, around in (("_on_gpu_call", self._on_gpu), ("_on_cpu_call", self._on_cpu)):
+            if hasattr(results, name):
+                self.patches.wrap(results, name, around)
+        UncoveredCalls(self, is_active=getattr(self.module, "enabled", lambda: False)).attach()
+
+    def forget(self) -> None:
+        """The profiler's sums are the parent's too."""
+        super().forget()
+        if self._results is not None:
+            self._results.method_calls.clear()
+
+    def flush(self) -> None:
+        """Empty the profiler's sums as well. They hold only the calls that were not taken."""
+        sums = {} if self._results is None else self._results.method_calls
+        for name in list(sums):
+            self.note_change(
+                "profiler callback",
+                "there are no lines, and a call inside another is counted in both",
+            )
+            stats = sums.pop(name)
+            if stats.gpu_calls:
+                self.record_sum(name, Outcome.ACCELERATED, stats.gpu_calls, _ns(stats.gpu_time))
+            if stats.cpu_calls:
+                reason = "; ".join(sorted(stats.fallback_reasons)) or None
+                ns = _ns(stats.cpu_time)
+                self.record_sum(name, Outcome.FALLBACK, stats.cpu_calls, ns, reason)
+        super().flush()
+
+    def _on_gpu(self, original: Around, /, *args: Any, **kwargs: Any) -> None:
+        # Some versions report a refused attempt too, just before the same call runs on the CPU.
+        if type(sys.exception()).__name__ != "UnsupportedOnGPU":
+            self._take(Outcome.ACCELERATED, original, args, kwargs)
+
+    def _on_cpu(self, original: Around, /, *args: Any, **kwargs: Any) -> None:
+        self._take(Outcome.FALLBACK, original, args, kwargs)
+
+    def _take(
+        self, outcome: Outcome, original: Around, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        match args:
+            case (str(name), float(seconds) | int(seconds), *more):
+                reason = kwargs.get("reason") or next(iter(more), None)
+                self.guarded(self._record, name, outcome, _ns(seconds), reason and str(reason))
+            case _:
+                original(*args, **kwargs)
+
+    def _record(self, name: str, outcome: Outcome, ns: int, reason: str | None) -> None:
+        now, finished = mark(), self._thread.finished
+        began = now._replace(ns=now.ns - ns)
+        # Midpoints, because each report comes a little late, which blurs the starts.
+        while finished and finished[-1][0] >= began.ns:
+            began = began._replace(charged_ns=finished.pop()[1].charged_ns)
+        finished.append((now.ns - ns // 2, began))
+        self.record(name, outcome, began, reason=reason, line=user_line())
+
+
+def _ns(seconds: float) -> int:
+    return round(seconds * 1e9)

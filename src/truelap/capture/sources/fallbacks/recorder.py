@@ -1,0 +1,214 @@
+"""What the fallback sources share: sums in memory, handed over at each flush."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+
+from truelap.base.units import duration
+from truelap.capture.source import Source
+from truelap.capture.spans import encodable
+from truelap.model.fallbacks import CALLS, SPANS, Calls, Outcome
+
+if TYPE_CHECKING:
+    from truelap.capture.session import Session
+
+MOST_ENTRIES = 10_000
+MOST_SPANS = 10_000
+
+_LOGGED = {
+    Outcome.FALLBACK: "fell back",
+    Outcome.GRAPH_BREAK: "has a graph break",
+    Outcome.RECOMPILE: "was recompiled",
+}
+_T = TypeVar("_T")
+
+
+class _Thread(threading.local):
+    charged_ns = 0
+    """What all sources have charged so far. Its growth during a call is that of nested calls."""
+
+
+_thread = _Thread()
+
+
+class Mark(NamedTuple):
+    """The moment at which a call began."""
+
+    ns: int
+    charged_ns: int
+
+
+def mark() -> Mark:
+    """Now, on this thread."""
+    return Mark(time.perf_counter_ns(), _thread.charged_ns)
+
+
+class System(NamedTuple):
+    """An accelerator, and the headings of its two sides."""
+
+    name: str
+    fast: str = "accelerated"
+    slow: str = "fallback"
+
+
+class _Entry(NamedTuple):
+    system: System
+    name: str
+    outcome: Outcome
+    reason: str | None
+    line: str | None
+
+
+class FallbackSource(Source):
+    """A source of rows for the fallback table. It records for as long as it is attached."""
+
+    RECORDS = ("operators", "fallbacks")
+    SYSTEM: ClassVar[System]
+
+    def __init__(self, session: "Session", module: ModuleType) -> None:
+        super().__init__(session, module)
+        self._noted: set[str] = set()
+        self.forget()
+
+    def forget(self) -> None:
+        """Empty the sums."""
+        # Re-entrant, because a finaliser can end a call in the middle of recording another.
+        self._lock = threading.RLock()
+        self._sums: dict[_Entry, tuple[int, int]] = {}
+        self._known: set[_Entry] = set()
+        self._spans: list[dict[str, object]] = []
+        self._spans_left = MOST_SPANS
+
+    def record(
+        self,
+        name: str,
+        outcome: Outcome,
+        began: Mark | None,
+        *,
+        reason: str | None = None,
+        line: str | None = None,
+        calls: int = 1,
+        system: System | None = None,
+    ) -> None:
+        """Count a call that ends now, less the calls inside it. Without `began` it has no time."""
+        elapsed = own = 0
+        if began:
+            elapsed = time.perf_counter_ns() - began.ns
+            own = max(elapsed - (_thread.charged_ns - began.charged_ns), 0)
+            _thread.charged_ns += own
+        entry = _Entry(system or self.SYSTEM, name, outcome, reason, line)
+        self._add(entry, calls, own)
+        if outcome in _LOGGED:
+            if elapsed:
+                self._keep_span(entry, elapsed)
+            self._log(entry, elapsed)
+
+    def record_sum(
+        self, name: str, outcome: Outcome, calls: int, ns: int, reason: str | None = None
+    ) -> None:
+        """Count calls that are known only afterwards, and by their sum."""
+        entry = _Entry(self.SYSTEM, name, outcome, reason, None)
+        self._add(entry, calls, ns)
+        if outcome in _LOGGED:
+            self._log(entry, ns)
+
+    def flush(self) -> None:
+        """Hand over what has gathered since the last flush."""
+        with self._lock:
+            sums, spans, self._sums, self._spans = self._sums, self._spans, {}, []
+        if sums:
+            self.session.add_rows(CALLS, [_row(entry, *sum_) for entry, sum_ in sums.items()])
+        if spans:
+            self.session.add_rows(SPANS, spans)
+
+    def guarded(self, action: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T | None:
+        """Run the source's own code from a hook. A failure switches the source off."""
+        try:
+            return action(*args, **kwargs)
+        except Exception as error:
+
+            def fail(error: Exception = error) -> None:
+                FallbackSource.flush(self)
+                raise error
+
+            self.session.attempt(self, fail)
+            return None
+
+    def note_change(self, hook: str, consequence: str) -> None:
+        """Say that this version of the library lacks a private hook, and what that costs."""
+        system = self.SYSTEM.name
+        self._note_once("hook-changed", f"This {system} has no usable `{hook}`, so {consequence}.")
+
+    def _note_once(self, kind: str, message: str) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
+            self.session.note(kind, message)
+
+    def _add(self, entry: _Entry, calls: int, ns: int) -> None:
+        with self._lock:
+            if len(self._known) < MOST_ENTRIES:
+                self._known.add(entry)
+            elif entry not in self._known:
+                entry = entry._replace(reason=None, line=None)
+                entry = entry if self._has_row(entry) else entry._replace(name="[other]")
+                self._note_once(
+                    "capped",
+                    f"After {MOST_ENTRIES:,} different functions, reasons and lines, calls with "
+                    "new ones were counted without them.",
+                )
+            before = self._sums.get(entry, (0, 0))
+            self._sums[entry] = (before[0] + calls, before[1] + ns)
+
+    def _has_row(self, bare: _Entry) -> bool:
+        """Entries without reason or line get as much room again."""
+        if len(self._known) < 2 * MOST_ENTRIES:
+            self._known.add(bare)
+        return bare in self._known
+
+    def _keep_span(self, entry: _Entry, ns: int) -> None:
+        if not self._spans_left:
+            message = f"The timeline has only the first {MOST_SPANS:,} fallbacks. All are counted."
+            self._note_once("capped", message)
+            return
+        end = time.time_ns()
+        with self._lock:
+            self._spans_left = max(self._spans_left - 1, 0)
+            self._spans.append(
+                {
+                    "tid": str(threading.get_native_id()),
+                    "system": entry.system.name,
+                    "name": encodable(entry.name),
+                    "start_ns": end - ns,
+                    "end_ns": end,
+                    "reason": entry.outcome.explained(entry.reason and encodable(entry.reason)),
+                }
+            )
+
+    def _log(self, entry: _Entry, ns: int) -> None:
+        if not self.session.options.verbose:
+            return
+        text = f"{entry.system.name}: {entry.name} {_LOGGED[entry.outcome]}"
+        text += f" at {entry.line}" if entry.line else ""
+        text += f" ({duration(ns)})" if ns else ""
+        text += f": {entry.reason}" if entry.reason else ""
+        printable = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
+        with suppress(Exception):
+            sys.stderr.write(f"truelap: {printable}\n")
+
+
+def _row(entry: _Entry, calls: int, ns: int) -> dict[str, object]:
+    return Calls(
+        system=entry.system.name,
+        name=encodable(entry.name),
+        outcome=entry.outcome,
+        calls=calls,
+        ns=ns,
+        reason=entry.reason and encodable(entry.reason),
+        source=entry.line and encodable(entry.line),
+        fast=entry.system.fast,
+        slow=entry.system.slow,
+    ).row()

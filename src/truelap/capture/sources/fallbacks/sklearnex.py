@@ -1,0 +1,189 @@
+"""scikit-learn-intelex, which runs a call in oneDAL or hands it back to scikit-learn.
+
+Its verdicts are read where they are logged, not from the logger, whose settings stay the user's.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.machinery import PathFinder
+from types import FrameType, ModuleType
+from typing import Any
+
+from truelap.base.user_code import user_line
+from truelap.capture.process.imports import ImportWatcher
+from truelap.capture.process.patches import Around
+from truelap.capture.sources.fallbacks.recorder import FallbackSource, Mark, System, mark
+from truelap.capture.sources.fallbacks.returns import on_return
+from truelap.capture.sources.fallbacks.uncovered import UncoveredCalls
+from truelap.model.fallbacks import Outcome
+
+_PACKAGES = ("sklearnex", "daal4py")
+_OFFLOAD = "sklearnex._device_offload"
+_WITHOUT_DISPATCH = "a call is timed from its first check, and may read short"
+_CHAINS = ("sklearnex._utils", "daal4py.sklearn._utils")
+
+
+@dataclass
+class _Call:
+    name: str
+    began: Mark
+    line: str | None
+    estimator: object = None
+    inner: set[str] = field(default_factory=set)
+    """Methods of the same estimator that it called, as `score` calls `predict`."""
+    outcome: Outcome | None = None
+    reasons: dict[str, None] = field(default_factory=dict)
+
+    def fall_back(self, *reasons: object) -> None:
+        self.outcome = Outcome.FALLBACK
+        self.reasons |= dict.fromkeys(map(str, reasons))
+
+    def includes(self, method: str) -> bool:
+        """By method alone, because a subclass is judged under its base's name too."""
+        return method == self.name.rpartition(".")[2] or method in self.inner
+
+    @property
+    def reason(self) -> str | None:
+        """Some of the library's messages are sentences, and some are not."""
+        parts = (it if it.endswith(".") else f"{it};" for it in self.reasons)
+        return " ".join(parts).removesuffix(";") or None
+
+
+class SklearnexSource(FallbackSource):
+    """Times each call around `dispatch`, or, if it bypasses that, from its first check."""
+
+    MODULE = "sklearnex"
+    SYSTEM = System("scikit-learn-intelex", fast="oneDAL")
+
+    def attach(self) -> None:
+        """Take whichever of the private hooks this version has."""
+        self._running: dict[int, _Call] = {}
+        """By the id of the frame that lasts as long as the call."""
+        self._hears_verdicts = self._watch_verdicts()
+        if not self._hears_verdicts:
+            self.note_change(
+                "PatchingConditionsChain", "reasons are missing, and some fallbacks may be too"
+            )
+        if _OFFLOAD in sys.modules or not PathFinder.find_spec(_OFFLOAD, self.module.__path__):
+            self._watch_dispatch(sys.modules.get(_OFFLOAD))
+        else:
+            watcher = ImportWatcher(_OFFLOAD, partial(self.guarded, self._watch_dispatch))
+            self.patches.on_undo(watcher.stop)
+        self._wrap_everywhere("get_patch_message", self._patch_message)
+        UncoveredCalls(self, is_active=_is_patched).attach()
+
+    def _watch_dispatch(self, offload: ModuleType | None) -> None:
+        if hasattr(offload, "dispatch"):
+            self._wrap_everywhere("dispatch", self._dispatch)
+        else:
+            self.note_change("dispatch", _WITHOUT_DISPATCH)
+
+    def _watch_verdicts(self) -> bool:
+        chains = (getattr(sys.modules.get(it), "PatchingConditionsChain", None) for it in _CHAINS)
+        found = [chain for chain in chains if chain and "write_log" in vars(chain)]
+        for chain in found:
+            self.patches.wrap(chain, "write_log", self._write_log)
+            if "__init__" in vars(chain):
+                self.patches.wrap(chain, "__init__", _note_start)
+        return bool(found)
+
+    def _wrap_everywhere(self, name: str, around: Around) -> None:
+        """Wrap a function that modules import by name, some of them only later."""
+        wrappers = {}
+        for module in _modules_with(name):
+            original = vars(module)[name]
+            self.patches.wrap(module, name, around)
+            wrappers[vars(module)[name]] = original
+
+        def restore() -> None:
+            for module in _modules_with(name):
+                setattr(module, name, wrappers.get(vars(module)[name], vars(module)[name]))
+
+        self.patches.on_undo(restore)
+
+    def _dispatch(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) < 3 or not isinstance(args[1], str) or not isinstance(args[2], dict):
+            self.note_change("dispatch", _WITHOUT_DISPATCH)
+            return original(*args, **kwargs)
+        estimator, method, branches, *data = args
+        outer = self._innermost(sys._getframe())
+        if outer and outer.estimator is estimator:
+            outer.inner.add(method)
+            return original(*args, **kwargs)
+        call = _Call(f"{type(estimator).__name__}.{method}", mark(), user_line(), estimator)
+        if not self._hears_verdicts:
+            branches = {side: partial(_take, call, side, it) for side, it in branches.items()}
+        key = id(sys._getframe())
+        self._running[key] = call
+        try:
+            return original(estimator, method, branches, *data, **kwargs)
+        finally:
+            self.guarded(self._finish, key, timed=True)
+
+    def _write_log(self, original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.guarded(self._hear, chain, sys._getframe(2))
+        return original(chain, *args, **kwargs)
+
+    def _hear(self, chain: Any, frame: FrameType) -> None:
+        *_, owner, function = f".{chain.scope_name}".split(".")
+        if function.startswith("_") and not owner[:1].isupper():
+            return  # Input validation, which no user calls or could change.
+        name = f"{owner}.{function}" if owner[:1].isupper() else function
+        while frame.f_code.co_name in ("get_status", "write_log") and frame.f_back:
+            frame = frame.f_back
+        call = self._innermost(frame)
+        # A call can be judged twice: accepted by its estimator, then refused deeper down.
+        if call is None or (call.outcome and not call.includes(function)):
+            call = _Call(name, getattr(chain, "_truelap_began", None) or mark(), user_line(frame))
+            if id(frame) in self._running:
+                self._finish(id(frame), timed=True)
+            else:
+                on_return(frame, partial(self.guarded, self._finish, id(frame)))
+            self._running[id(frame)] = call
+        if chain.patching_is_enabled:
+            call.outcome = call.outcome or Outcome.ACCELERATED
+        else:
+            call.fall_back(*chain.messages)
+
+    def _patch_message(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        """The only sign that oneDAL started on a call and gave up."""
+        gave_up = args and str(args[0]).startswith("sklearn_after")
+        if gave_up and (call := self._innermost(sys._getframe())):
+            call.fall_back("oneDAL tried, and could not finish.")
+        return original(*args, **kwargs)
+
+    def _innermost(self, frame: FrameType | None) -> _Call | None:
+        while frame and id(frame) not in self._running:
+            frame = frame.f_back
+        return self._running[id(frame)] if frame else None
+
+    def _finish(self, key: int, timed: bool) -> None:
+        call = self._running.pop(key)
+        if call.outcome:
+            began = call.began if timed else None
+            self.record(call.name, call.outcome, began, reason=call.reason, line=call.line)
+
+
+def _note_start(original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> None:
+    original(chain, *args, **kwargs)
+    if hasattr(chain, "__dict__"):
+        chain._truelap_began = mark()
+
+
+def _take(call: _Call, side: str, branch: Around, /, *args: Any, **kwargs: Any) -> Any:
+    call.outcome = Outcome.FALLBACK if side == "sklearn" else Outcome.ACCELERATED
+    return branch(*args, **kwargs)
+
+
+def _modules_with(name: str) -> Iterator[ModuleType]:
+    for module_name, module in list(sys.modules.items()):
+        ours = module_name.partition(".")[0] in _PACKAGES
+        if ours and callable(getattr(module, "__dict__", {}).get(name)):
+            yield module
+
+
+def _is_patched() -> bool:
+    """`patch_sklearn` replaces the configuration functions, whichever estimators it is given."""
+    return bool(sys.modules["sklearn"].get_config.__module__.startswith("sklearnex"))

@@ -1,0 +1,138 @@
+"""The scikit-learn estimator calls that an active accelerator never sees."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from inspect import isfunction
+from types import FrameType, ModuleType
+from typing import Any
+
+from truelap.base.user_code import is_users, user_line
+from truelap.capture.process.imports import ImportWatcher
+from truelap.capture.process.patches import Around
+from truelap.capture.sources.fallbacks.recorder import FallbackSource, mark
+from truelap.model.fallbacks import Outcome
+
+_METHODS = (
+    *("fit", "partial_fit", "fit_predict", "fit_transform", "transform", "inverse_transform"),
+    *("predict", "predict_proba", "predict_log_proba", "decision_function"),
+    *("score", "score_samples", "kneighbors", "radius_neighbors"),
+)
+_ACCELERATORS = ("sklearnex.", "daal4py.", "onedal.", "cuml.")
+# These only pass calls on to the user's estimators, which are listed in their place.
+_DRIVERS = ("sklearn.pipeline", "sklearn.model_selection.", "sklearn.compose.")
+_PASSAGES = (
+    *(*_DRIVERS, "sklearn.base", "sklearn.utils.", "sklearn.metrics._scorer"),
+    *("sklearnex.utils.parallel", "cuml.accel._patches."),
+)
+
+
+class _Thread(threading.local):
+    estimator: object = None
+
+
+_thread = _Thread()
+
+
+class UncoveredCalls:
+    """Wraps the methods of scikit-learn's own estimators, on behalf of an accelerator's source."""
+
+    def __init__(self, source: FallbackSource, is_active: Callable[[], bool]) -> None:
+        self._source, self._is_active = source, is_active
+        self._wrapped: set[type] = set()
+
+    def attach(self) -> None:
+        """Wrap the estimators that there are, and each one that is defined later."""
+        if base := sys.modules.get("sklearn.base"):
+            self._watch(base)
+        else:
+            watcher = ImportWatcher("sklearn.base", partial(self._source.guarded, self._watch))
+            self._source.patches.on_undo(watcher.stop)
+
+    def _watch(self, base: ModuleType) -> None:
+        for kind in _descendants(base.BaseEstimator):
+            self._wrap_class(kind)
+        # This mixin wraps `transform` itself. Ours must go on after that, to come off again.
+        late = getattr(base, "_SetOutputMixin", None)
+        self._wrap_subclasses(base.BaseEstimator, but=late or ())
+        if late:
+            self._wrap_subclasses(late, but=())
+
+    def _wrap_subclasses(self, parent: Any, but: type | tuple[()]) -> None:
+        own = vars(parent).get("__init_subclass__")
+
+        def init_subclass(kind: Any, /, **kwargs: Any) -> None:
+            original = own.__get__(None, kind) if own else super(parent, kind).__init_subclass__
+            original(**kwargs)
+            if not issubclass(kind, but):
+                self._source.guarded(self._wrap_class, kind)
+
+        parent.__init_subclass__ = classmethod(init_subclass)
+        self._source.patches.on_undo(
+            partial(setattr, parent, "__init_subclass__", own)
+            if own
+            else partial(delattr, parent, "__init_subclass__")
+        )
+
+    def _wrap_class(self, kind: type) -> None:
+        for owner in set(kind.__mro__) - self._wrapped:
+            module = owner.__module__
+            if not module.startswith("sklearn.") or _is_accelerated(owner):
+                continue
+            self._wrapped.add(owner)
+            for name in () if module.startswith(_DRIVERS) else _METHODS:
+                method, around = vars(owner).get(name), partial(self._call, name)
+                if isfunction(method) and not getattr(method, "__isabstractmethod__", False):
+                    self._source.patches.wrap(owner, name, around)
+                    vars(owner)[name].__qualname__ = method.__qualname__  # So that it pickles.
+                elif isfunction(getattr(method, "fn", None)):  # Under `available_if`.
+                    self._source.patches.wrap(method, "fn", around)
+
+    def _call(self, method: str, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        outer, source = _thread.estimator, self._source
+        if not args or args[0] is outer:
+            return original(*args, **kwargs)
+        kind = type(args[0])
+        reason = source.guarded(self._why_uncovered, kind, sys._getframe())
+        if not reason:
+            return original(*args, **kwargs)
+        name, line, began = f"{kind.__name__}.{method}", user_line(), mark()
+        _thread.estimator = args[0]
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _thread.estimator = outer
+            outcome = Outcome.NOT_COVERED
+            source.guarded(source.record, name, outcome, began, reason=reason, line=line)
+
+    def _why_uncovered(self, kind: type, frame: FrameType) -> str | None:
+        if _is_internal(frame) or _is_accelerated(kind) or not self._is_active():
+            return None
+        public = sys.modules.get(".".join(kind.__module__.split(".")[:2]))
+        namesake = getattr(public, "__dict__", {}).get(kind.__name__)
+        system = self._source.SYSTEM.name
+        if isinstance(namesake, type) and _is_accelerated(namesake):
+            return f"{kind.__name__} was imported before {system} could replace it."
+        return f"{system} does not replace {kind.__name__}."
+
+
+def _is_internal(frame: FrameType | None) -> bool:
+    """Whether a call is part of another's work, as the fit of one tree is of a forest's."""
+    while frame and not is_users(frame.f_code.co_filename):
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith(("sklearn.", *_ACCELERATORS)) and not module.startswith(_PASSAGES):
+            return True
+        frame = frame.f_back
+    # An accelerator that was installed from a checkout looks like the user's own code.
+    return bool(frame and str(frame.f_globals.get("__name__")).startswith(_ACCELERATORS))
+
+
+def _is_accelerated(kind: type) -> bool:
+    return any(it.__module__.startswith(_ACCELERATORS) for it in kind.__mro__)
+
+
+def _descendants(kind: Any) -> Iterator[type]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)

@@ -1,0 +1,1 @@
+"""Decides when operators are recorded, and starts and stops the profilers safely."""

@@ -1,0 +1,1 @@
+"""Runs a program, or a piece of truelap's own work, in a child process."""

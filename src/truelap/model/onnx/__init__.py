@@ -1,0 +1,1 @@
+"""What capture, the reader and `truelap onnx` share about ONNX Runtime."""

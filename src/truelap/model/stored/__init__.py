@@ -1,0 +1,1 @@
+"""What truelap stores: `.truelap` files, run folders and the header of exported traces."""

@@ -1,0 +1,51 @@
+"""What truelap's Chrome traces carry beside their events, so that they read back exactly."""
+
+import base64
+import json
+import zlib
+from dataclasses import asdict, replace
+from typing import Any
+
+import polars as pl
+
+from truelap.errors import TruelapError
+from truelap.model.notes import Note
+from truelap.model.recording import SPANS, TRACKS, Recording
+from truelap.model.stored.archive import as_parquet, pack
+
+KEY = "truelapRecording"
+VERSION = 1
+
+
+def to_header(recording: Recording, origin: int) -> dict[str, Any]:
+    """All of a recording but its spans, and the time from which the events count.
+
+    It is packed, since zlib's checksum then shows any damage before it can become a figure.
+    """
+    tables = pack(replace(recording, spans=recording.spans.clear())).tables
+    content = {
+        "origin": origin,
+        "notes": [asdict(note) for note in recording.notes],
+        "metadata": dict(recording.metadata),
+        # As Parquet, since JSON would lose the columns' types.
+        "tables": {name: base64.b64encode(as_parquet(it)).decode() for name, it in tables.items()},
+    }
+    packed = zlib.compress(json.dumps(content).encode())
+    return {"version": VERSION, "packed": base64.b64encode(packed).decode()}
+
+
+def from_header(header: Any) -> tuple[Recording, int]:
+    """What `to_header` was given. The recording has no spans yet."""
+    try:
+        if header["version"] > VERSION:
+            raise TruelapError("was exported by a newer truelap; upgrade this one to read it")
+        content = json.loads(zlib.decompress(base64.b64decode(header["packed"])))
+        tables = {
+            name: pl.read_parquet(base64.b64decode(text)).rechunk()
+            for name, text in content["tables"].items()
+        }
+        spans, tracks = tables.pop("spans").cast(SPANS), tables.pop("tracks").cast(TRACKS)
+        notes = tuple(Note(**note) for note in content["notes"])
+        return Recording(spans, tracks, tables, notes, content["metadata"]), content["origin"]
+    except (pl.exceptions.PolarsError, zlib.error, KeyError, TypeError, ValueError) as error:
+        raise TruelapError(f'has a damaged "{KEY}" entry; export it again') from error

@@ -1,0 +1,102 @@
+"""The layout of a run folder, which capture writes and readers read.
+
+RUN/run.json                       the command, the host and the time of the start
+RUN/PROCESS/journal.jsonl          one record a line: notes, rows, finished windows
+RUN/PROCESS/window-TIME/SOURCE.*   each framework's own trace of one stretch of time
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+RUN_FILE = "run.json"
+REQUEST_FILE = "requests"
+"""Grows by a byte each time that a window is asked for."""
+JOURNAL = "journal.jsonl"
+PROCESS_PREFIX = "process-"
+WINDOW_PREFIX = "window-"
+LAP_SPANS = "laps.jsonl"
+"""A window's laps and steps.
+
+Each line has `spans`: lists of a kind, a name, a thread's id, and a start and an end in Unix
+nanoseconds.
+"""
+THREAD_MARK = "truelap.thread "
+"""Starts an annotation that gives a thread's id, where a trace has ids of its own."""
+
+RUN_DIR_VARIABLE = "TRUELAP_RUN_DIR"
+HANDOVER_VARIABLE = "_TRUELAP_RUN"
+"""Carries a run's folder and options to the processes that it starts, as JSON."""
+
+WORKER_SPANS_NS = 60 * 10**9
+"""Workers come and go in their thousands, so they keep single laps only early in a run."""
+FEWEST_EVENTS = 100
+"""A window with fewer caught none of the program's real work."""
+
+Reason = Literal["start", "later", "asked"]
+Ending = Literal["time", "steps", "events", "interrupted", "peer"]
+"""Only a reader ends a window by "peer": where another rank's ended."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """A finished stretch of operator capture, as a journal describes it."""
+
+    folder: str
+    number: int
+    """Counts a process's windows. The pieces of one that was interrupted share it."""
+    reason: Reason
+    ended_by: Ending
+    start_ns: int
+    end_ns: int
+    events: int
+    """An estimate, from the size of its traces."""
+    first_step: int
+    end_step: int
+    pauses: list[tuple[int, int]]
+    """When its profilers were stopped to count their events. That time is not the program's."""
+
+
+def is_run(folder: Path) -> bool:
+    """Whether a folder holds one run."""
+    return (folder / RUN_FILE).is_file() and "started_ns" in facts_of(folder)
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The runs kept in a folder that recorded anything, oldest first."""
+    runs = [it for it in folder.glob("run-*") if is_run(it) and journals_of(it)]
+    return sorted(runs, key=lambda run: facts_of(run)["started_ns"])
+
+
+def facts_of(run: Path) -> dict[str, Any]:
+    """What `RUN_FILE` holds."""
+    return next(records(run / RUN_FILE), {})
+
+
+def journals_of(run: Path) -> list[Path]:
+    """The journal of each process that recorded anything."""
+    return sorted(run.glob(f"{PROCESS_PREFIX}*/{JOURNAL}"))
+
+
+def files_of(source: Path) -> list[Path]:
+    """Return the files that make up an input: a run folder's own, or else just the file."""
+    return [source / RUN_FILE, *source.glob("*/**/*")] if source.is_dir() else [source]
+
+
+def records(path: Path) -> Iterator[dict[str, Any]]:
+    """The whole lines of a file. A process that is killed can leave half of one."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                if isinstance(record := json.loads(line), dict):
+                    yield record
+
+
+def unrecorded_environment() -> dict[str, str]:
+    """The environment for a process of truelap's own, which must not join the user's run."""
+    ours = (RUN_DIR_VARIABLE, HANDOVER_VARIABLE)
+    return {name: value for name, value in os.environ.items() if name not in ours}

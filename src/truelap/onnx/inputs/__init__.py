@@ -1,0 +1,1 @@
+"""Makes inputs on which an ONNX model runs."""

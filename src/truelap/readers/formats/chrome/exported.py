@@ -1,0 +1,68 @@
+"""truelap's own Chrome traces. Each span says what it is and which track it came from."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelap.base.units import counted
+from truelap.errors import TruelapError
+from truelap.model.kinds import Kind
+from truelap.model.notes import Note
+from truelap.model.recording import SPANS, Recording, in_order, interned
+from truelap.model.stored.exported import KEY, from_header
+from truelap.readers.assemble import DROP, span_table
+from truelap.readers.events import Events
+from truelap.readers.json.batch import Wanted
+
+WANTED = Wanted(
+    numbers={"track": ["track"], "link": ["correlation"]},
+    texts={"kind": ["kind"], "detail": ["detail"], "more": ["more"]},
+)
+
+_SIGNATURE = re.compile(rb'"%b"\s*:' % KEY.encode())
+
+
+def recognises(head: bytes) -> bool:
+    """By the entry that holds the rest of the recording."""
+    return _SIGNATURE.search(head) is not None
+
+
+def translate(events: Events) -> Recording:
+    """A fallback's event only draws a row of a table that the header has whole."""
+    recording, origin = from_header(events.header.get(KEY))
+    kinds = {kind.label: kind for kind in Kind}
+    kind = np.array([*(kinds.get(text, DROP) for text in events.texts), DROP])[events["kind"]]
+    kind[(events["track"] < 0) | (events["track"] >= recording.tracks.height)] = DROP
+    is_drawing = events.by_label(lambda category, _: category == "fallback").astype(bool)
+    strays = int(((kind == DROP) & ~is_drawing).sum())
+    note = Note("skipped", f"Left out {counted(strays, 'event')} that truelap did not write.")
+    spans = span_table(
+        events,
+        kind,
+        track=events["track"],
+        link=events["link"],
+        detail=interned(events.texts, events["detail"]),
+        **_further_columns(events, recording.spans.drop(*SPANS).schema),
+    )
+    spans = spans.with_columns(pl.col("start_ns", "end_ns") + origin)
+    return replace(
+        recording,
+        spans=in_order(spans.select(recording.spans.columns).cast(recording.spans.schema)),
+        notes=(*recording.notes, *events.notes, *[note] * bool(strays)),
+    )
+
+
+def _further_columns(events: Events, schema: pl.Schema) -> dict[str, pl.Series]:
+    used, index = np.unique(events["more"], return_inverse=True)
+    try:
+        rows: list[Any] = [json.loads(events.texts[place]) if place >= 0 else {} for place in used]
+        return {
+            name: pl.Series([row.get(name) for row in rows], dtype=dtype).gather(index)
+            for name, dtype in schema.items()
+        }
+    except (pl.exceptions.PolarsError, AttributeError, TypeError, ValueError) as error:
+        raise TruelapError('has an event with a damaged "more" entry; export it again') from error

@@ -1,0 +1,38 @@
+"""`torch.autograd.profiler` before Kineto: a bare array with no categories."""
+
+import numpy as np
+
+from truelap.model.kinds import Kind
+from truelap.model.notes import Note
+from truelap.model.recording import Recording
+from truelap.readers.assemble import DROP, assemble, operator_or_scope, span_table
+from truelap.readers.events import Events, ThreadAxis
+from truelap.readers.json.batch import ABSENT, Wanted, whole_number
+
+WANTED = Wanted()
+
+_NO_WAITS = Note(
+    "legacy",
+    "This legacy trace times whole operators on the device, not kernels, and records no "
+    "runtime calls, so waits cannot be found. Record it again with torch.profiler.",
+)
+
+
+def recognises(head: bytes) -> bool:
+    """Its one process has a name for an id."""
+    return b'"CPU functions"' in head
+
+
+def translate(events: Events) -> Recording:
+    """An operator's time on the device comes straight after it in the file."""
+    kind = events.by_label(lambda _, name: operator_or_scope(name))
+    on_device = events.on_threads(lambda pid, _: pid == "CUDA functions")
+    kind[on_device] = Kind.KERNEL
+    # An outer operator's range repeats those of its children.
+    kind[ThreadAxis(events).enclosing(np.flatnonzero(on_device))] = DROP
+    link = np.maximum.accumulate(np.where(on_device, ABSENT, np.arange(len(events))))
+    device = np.array([whole_number(tid) for _, tid in events.threads], np.int64)
+    recording = assemble(
+        events, span_table(events, kind, link=link, device=device[events["thread"]])
+    )
+    return recording.with_notes(_NO_WAITS) if on_device.any() else recording

@@ -1,0 +1,1 @@
+"""A streaming, parallel reader of JSON traces that repairs damage."""

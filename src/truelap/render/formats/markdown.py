@@ -1,0 +1,51 @@
+"""A document as Markdown, fit for an issue or a pull request."""
+
+import html
+import re
+from collections.abc import Iterable
+
+from truelap.base.names import short_name
+from truelap.render.document import Block, Bullets, Document, Paragraph, Table, visible
+
+# Only what could start markup is escaped, so `aten::copy_` stays readable as source too.
+_MARKUP = re.compile(
+    r"[\\`*|$~@]|(?<![^\W_])_|\](?=[(\[:])|:(?=//)|(?<=www)\."
+    r"|^[#=]|^[+-](?!\d)|(?<=^\d)[.)](?!\d)"
+)
+
+
+def as_markdown(document: Document) -> str:
+    """GitHub's dialect, for its tables."""
+    return "\n\n".join(map(_block, document)) + "\n"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Paragraph():
+            return f"**{_escaped(block.text)}**" if block.lead else _escaped(block.text)
+        case Bullets():
+            items = (f"- {_escaped(item)}" for item in block.items)
+            return "\n".join([f"### {_escaped(block.title)}", "", *items])
+        case Table():
+            return _table(block)
+
+
+def _table(table: Table) -> str:
+    detailed = any(row.details for row in table.rows)
+    lines = [
+        f"### {_escaped(table.title)}",
+        "",
+        _row([*table.header, *["details"] * detailed]),
+        "|---|" + "--:|" * (len(table.header) - 1) + "---|" * detailed,
+    ]
+    for row in table.rows:
+        lines.append(_row([short_name(row.name), *row.cells, *["; ".join(row.details)] * detailed]))
+    return "\n".join([*lines, "", _escaped(table.footer)]).rstrip()
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(map(_escaped, cells))} |"
+
+
+def _escaped(text: str) -> str:
+    return html.escape(_MARKUP.sub(r"\\\g<0>", visible(text)), quote=False)

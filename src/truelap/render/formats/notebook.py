@@ -1,0 +1,86 @@
+"""A document in Jupyter."""
+
+import html
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from truelap.base.names import short_name
+from truelap.render.document import Block, Bullets, Document, Paragraph, Table, visible
+
+# Styles are inline and colourless: notebooks strip style sheets, and have dark themes.
+_LEFT = "text-align:left"
+_FIGURE = "text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums"
+_FAINT = "opacity:0.7;font-size:0.9em"
+
+
+def is_running() -> bool:
+    """Whether output goes to a notebook. IPython in a terminal has no kernel."""
+    return getattr(_shell(), "kernel", None) is not None
+
+
+def cell_number(filename: str) -> int | None:
+    """The cell that a code object's file stands for. A kernel knows only its own."""
+    if named := re.fullmatch(r"<ipython-input-(\d+)-\w+>", filename):
+        return int(named[1])
+    shell = _shell()
+    label = shell and getattr(shell.compile, "format_code_name", lambda _: None)(filename)
+    number = label and re.search(r"\d+", label[1])
+    return int(number[0]) if number else None
+
+
+def show(document: Document) -> None:
+    """Display a document in the current cell. A console on a kernel takes the text."""
+    from IPython.display import display
+
+    from truelap.render.formats.terminal import as_text
+
+    sys.stdout.flush()
+    display({"text/html": as_html(document), "text/plain": as_text(document)}, raw=True)
+
+
+def as_html(document: Document) -> str:
+    """A fragment with plain tables."""
+    body = "\n".join(map(_block, document))
+    # The classes keep MathJax from reading a name with dollar signs as a formula.
+    return f'<div class="truelap tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
+
+
+def _shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython and ipython.get_ipython()
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Paragraph():
+            text = _text(block.text)
+            return f"<p><strong>{text}</strong></p>" if block.lead else f"<p>{text}</p>"
+        case Bullets():
+            items = "".join(f"<li>{_text(item)}</li>" for item in block.items)
+            return f"<h4>{_text(block.title)}</h4><ul>{items}</ul>"
+        case Table():
+            return "\n".join(_table(block))
+
+
+def _table(table: Table) -> Iterator[str]:
+    yield f"<h4>{_text(table.title)}</h4>"
+    yield '<table style="margin-left:0">'
+    yield f"<thead>{_row('th', _text(table.header[0]), table.header[1:])}</thead><tbody>"
+    for row in table.rows:
+        details = (f'<div style="{_FAINT}">{_text(detail)}</div>' for detail in row.details)
+        name = f'<span title="{_text(row.name)}">{_text(short_name(row.name))}</span>'
+        yield _row("td", name + "".join(details), row.cells)
+    yield "</tbody></table>"
+    if table.footer:
+        yield f'<p style="{_FAINT}">{_text(table.footer)}</p>'
+
+
+def _row(tag: str, name_html: str, cells: Sequence[str]) -> str:
+    figures = "".join(f'<{tag} style="{_FIGURE}">{_text(cell)}</{tag}>' for cell in cells)
+    return f'<tr><{tag} style="{_LEFT}">{name_html}</{tag}>{figures}</tr>'
+
+
+def _text(text: str) -> str:
+    return html.escape(visible(text))

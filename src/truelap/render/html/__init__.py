@@ -1,6 +1,0 @@
-"""Results as single HTML files that need no network and no server."""
-
-from truelap.render.html.profile import profile_page
-from truelap.render.html.result import result_page
-
-__all__ = ["profile_page", "result_page"]

@@ -1,0 +1,150 @@
+"""The part of a report about fallbacks."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import polars as pl
+
+from truelap.analysis.core.analysis import Tables
+from truelap.analysis.view import View
+from truelap.base.names import short_name
+from truelap.base.units import counted, duration, share
+from truelap.model.fallbacks import Outcome
+from truelap.render.document import Block, Bullets, Document, Row, Table, more_rows, time_cell
+from truelap.render.formats.notebook import cell_number
+
+_TOP = 15
+_TOP_LINES = 40
+_TOP_CAUSES = 4
+_TOP_NAMES = 3
+_SIDES = ("accelerated", "fallback")
+
+
+def fallback_blocks(tables: Tables, view: View) -> Document:
+    """For each system a table and its reasons, or nothing where the profile has none."""
+    blocks: list[Block] = []
+    if view.by == "line" and not tables.fallback_lines.is_empty():
+        blocks.append(_lines(tables.fallback_lines, view))
+    for (system,), rows in tables.fallbacks.group_by("system", maintain_order=True):
+        blocks += _system(str(system), rows, view)
+    return blocks
+
+
+def _system(system: str, rows: pl.DataFrame, view: View) -> Iterator[Block]:
+    top = view.limit(_TOP) or rows.height
+    aside = pl.col("not_covered_calls", "on_purpose_calls")
+    asked = pl.col("accelerated_calls", "fallback_calls")
+    handled = rows.filter(pl.any_horizontal(asked > 0) | pl.all_horizontal(aside == 0))
+    if not handled.is_empty():
+        yield _functions(system, handled, top)
+    if reasons := [it for row in handled.head(top).to_dicts() for it in _reasons(row, view)]:
+        yield Bullets("Reasons", reasons)
+    yield from _aside(f"Not covered by {system}", Outcome.NOT_COVERED, rows, top)
+    yield from _aside(
+        f"Kept off the accelerator on purpose by {system}", Outcome.ON_PURPOSE, rows, top
+    )
+
+
+def _functions(system: str, rows: pl.DataFrame, top: int) -> Table:
+    total = rows.select(pl.selectors.integer().sum()).row(0, named=True)
+    used = rows.filter(pl.col("accelerated_calls") > 0)
+    compiles = ["compiling"] * (total["compile_ns"] > 0)
+
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        sides = [(_count(row[f"{side}_calls"]), time_cell(row[f"{side}_ns"])) for side in _SIDES]
+        return [*sides[0], *sides[1], *(time_cell(row["compile_ns"]) for _ in compiles)]
+
+    def heading(names: pl.Series, otherwise: str) -> str:
+        return f"{names[0] if names.n_unique() == 1 else otherwise} calls"
+
+    fast = heading((used if used.height else rows)["fast"], "accelerated")
+    shown = [Row(row["name"], cells(row), _details(row)) for row in rows.head(top).to_dicts()]
+    return Table(
+        title=f"{system}: accelerated and fallback calls",
+        header=["function", fast, "time", heading(rows["slow"], "fallback"), "time", *compiles],
+        rows=[*shown, Row("total", cells(total))],
+        footer=more_rows(rows.height - len(shown)),
+        summaries=1,
+    )
+
+
+def _details(row: Mapping[str, Any]) -> list[str]:
+    details = []
+    if row["copy_ns"]:
+        details.append(f"{duration(row['copy_ns'])} of that is the copies that it causes")
+    if row["recompiles"]:
+        details.append(
+            f"{counted(row['recompiles'], 'recompile')}: {time_cell(row['recompile_ns'])}"
+        )
+    return details
+
+
+def _reasons(row: Mapping[str, Any], view: View) -> Iterator[str]:
+    apart = (Outcome.NOT_COVERED, Outcome.ON_PURPOSE)
+    causes = [cause for cause in row["causes"] if cause["kind"] not in apart]
+    if row["graph_breaks"]:
+        causes = [cause for cause in causes if cause["reason"]]
+    shown = causes if view.top == 0 else causes[:_TOP_CAUSES]
+    name = short_name(row["name"])
+    for cause in shown:
+        where = f" at {_place(cause['source'])}" if cause["source"] else ""
+        times = f" ({cause['count']:,} times)" if cause["count"] > 1 else ""
+        yield f"{name}{where}{times}: {cause['reason'] or 'no reason was given'}"
+    if rest := len(causes) - len(shown):
+        yield f"{name}: {more_rows(rest, 'reason')}"
+
+
+def _aside(title: str, outcome: Outcome, rows: pl.DataFrame, top: int) -> Iterator[Table]:
+    """Calls that were not accelerated, and yet are no fallbacks."""
+    key = outcome.name.lower()
+    rows = rows.filter(pl.col(f"{key}_calls") > 0)
+    shown = []
+    for row in rows.sort(f"{key}_ns", descending=True, maintain_order=True).head(top).to_dicts():
+        cause = next(cause for cause in row["causes"] if cause["kind"] == outcome)
+        where = cause["source"] and f"at {_place(cause['source'])}"
+        why = cause["reason"].removeprefix(outcome.value).removeprefix(": ")
+        detail = ": ".join(filter(None, [where, why]))
+        cells = [_count(row[f"{key}_calls"]), time_cell(row[f"{key}_ns"])]
+        shown.append(Row(row["name"], cells, [detail] if detail else []))
+    if shown:
+        yield Table(
+            title, ["function", "calls", "time"], shown, more_rows(rows.height - len(shown))
+        )
+
+
+def _lines(lines: pl.DataFrame, view: View) -> Table:
+    top = view.limit(_TOP_LINES) or lines.height
+    shown = lines.filter(pl.col("time_ns").rank("ordinal", descending=True) <= top)
+    rows = [
+        Row(
+            _place(line["source"]) if line["source"] else "[no line]",
+            [
+                _count(line["calls"]),
+                time_cell(line["time_ns"]),
+                share(line["accelerated_ns"], line["time_ns"]),
+            ],
+            [_some(line["names"])],
+        )
+        for line in shown.to_dicts()
+    ]
+    header = ["line", "calls", "time", "accelerated"]
+    return Table("Accelerated time by line", header, rows, more_rows(lines.height - len(rows)))
+
+
+def _some(names: list[str]) -> str:
+    rest = names[_TOP_NAMES:]
+    return ", ".join(map(short_name, names[:_TOP_NAMES])) + f" and {len(rest):,} more" * bool(rest)
+
+
+def _place(source: str) -> str:
+    """A file and its folder are enough to find a line. JSON has the whole path."""
+    file, _, line = source.rpartition(":")
+    if cell := cell_number(file):
+        return f"In [{cell}] line {line}"
+    parts = PurePath(source).parts
+    return str(PurePath(*parts[-2:])) if len(source) > 32 else source
+
+
+def _count(calls: int) -> str:
+    return f"{calls:,}"
