@@ -1,6 +1,7 @@
 """Whole scripts, unchanged, under `truelap syncs`."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -59,7 +60,7 @@ def test_the_example_fails_the_gate_until_it_is_fixed(tmp_path):
 def test_a_module_runs_as_under_python_and_a_failure_keeps_its_report(tmp_path):
     source = """
         import os, sys, torch
-        print(__name__, sys.argv[1:], [name for name in os.environ if "TRUELAP_SYNCS" in name])
+        print(__name__, sys.argv[1:], [name for name in os.environ if "TRUELAP_STARTUP" in name])
         torch.ones(1, device="cuda").item()
         raise ValueError("the program's own")
     """
@@ -68,6 +69,15 @@ def test_a_module_runs_as_under_python_and_a_failure_keeps_its_report(tmp_path):
     assert "__main__ ['--format'] []" in printed
     assert printed.endswith("ValueError: the program's own\n")
     assert [row["op"] for row in data["syncs"]] == ["item"]
+
+
+def test_the_program_keeps_its_python_path_and_its_own_sitecustomize(tmp_path):
+    script(tmp_path, "print('customised')", "sitecustomize.py")
+    path = script(tmp_path, "import os, sys\nprint(os.environ['PYTHONPATH'], sys.path)")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    plain = execute(sys.executable, path, env=environment)
+    assert plain.stdout.startswith("customised\n")
+    assert cli("syncs", "--format", "json", path, env=environment).stderr == plain.stdout
 
 
 def test_a_program_that_skips_clean_up_keeps_its_lines(tmp_path):

@@ -1,4 +1,4 @@
-"""`truelap run`."""
+"""The `truelap run` command, which records a program and prints its report."""
 
 import os
 import sys
@@ -23,7 +23,7 @@ from truelap.cli.options import (
 from truelap.model.stored.run_folder import RUN_DIR_VARIABLE
 
 PASSES_ARGUMENTS_ON = {"allow_interspersed_args": False}
-"""Options end at the program's name. What follows is the program's own."""
+"""Settings that end truelap's options at the program's name, and pass the rest to the program."""
 
 Program = Annotated[
     list[str],

@@ -1,4 +1,4 @@
-"""`truelap syncs`."""
+"""The `truelap syncs` command, which lists the lines of a program that wait for a GPU."""
 
 import warnings
 from typing import Annotated

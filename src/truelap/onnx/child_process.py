@@ -1,68 +1,51 @@
-"""Measuring in a process of its own, so that a crash of the runtime is only a message."""
+"""Measure a model in a worker process, so that a crash of ONNX Runtime becomes an error message.
+
+The worker writes three files in the job's folder: its current `stage`, a `log` and the `answer`.
+"""
 
 import os
 import pickle
 import signal
-import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from truelap.base.files import replacing
 from truelap.errors import TruelapError
-from truelap.model.stored.run_folder import unrecorded_environment
+from truelap.launch.child_process import has_ended, running_worker
 from truelap.onnx.job import Job, Measured
 
 STAGES = ("reading", "creating", "running", "timing", "profiling")
-"""The first word of what the other process announces, in order."""
+"""The first word of each stage that the worker announces, in order."""
 
-_START = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from truelap.onnx.child_process import serve; serve()"
-)
-_TICK_S = 0.1
-_LAST_WORDS = 300
+_MAX_CAUSE_LENGTH = 300
 
 
 def measure_apart(job: Job, advance: Callable[[float], None]) -> Measured:
-    """`advance` is told now and then how many more of the `STAGES` are over."""
+    """Measure a job in a worker, calling `advance` with the number of `STAGES` just finished."""
     try:
-        (job.folder / "job").write_bytes(pickle.dumps(sys.path) + pickle.dumps(job))
+        call = pickle.dumps(partial(_work, job))
     except (AttributeError, TypeError, pickle.PicklingError) as error:
         raise TruelapError(f"an input is no plain data ({error}); give NumPy arrays") from error
-    with (
-        (job.folder / "job").open("rb") as question,
-        (job.folder / "log").open("wb") as log,
-        subprocess.Popen(
-            [sys.executable, "-P", "-c", _START],
-            stdin=question,
-            stdout=log,
-            stderr=log,
-            env=unrecorded_environment() | {"ORT_DISABLE_TELEMETRY": "1", "TRUELAP_DISABLE": "1"},
-        ) as child,
-    ):
-        try:
-            over = 0
-            while not _has_ended(child):
-                stage = _text(job.folder / "stage").partition(" ")[0]
-                now = STAGES.index(stage) if stage in STAGES else over
-                advance(now - over)
-                over = now
-        finally:
-            child.kill()
+    with running_worker(call, {"ORT_DISABLE_TELEMETRY": "1"}, job.folder / "log") as worker:
+        finished = 0
+        while not has_ended(worker):
+            stage = _read(job.folder / "stage").partition(" ")[0]
+            before, finished = finished, STAGES.index(stage) if stage in STAGES else finished
+            advance(finished - before)
     # A runtime that crashes only as the process exits has done its work by then.
     if not (job.folder / "answer").exists():
-        raise TruelapError(_crash(job, child.returncode))
+        raise TruelapError(_crash_message(job, worker.returncode))
     answer: Measured | TruelapError = pickle.loads((job.folder / "answer").read_bytes())
     if isinstance(answer, TruelapError):
         raise answer
     return answer
 
 
-def serve() -> None:
-    """The other process's side."""
+def _work(job: Job) -> None:
     from truelap.onnx.measure import measure
 
-    job: Job = pickle.load(sys.stdin.buffer)
     parent = os.getppid()
 
     def announce(stage: str) -> None:
@@ -75,30 +58,22 @@ def serve() -> None:
         answer = measure(job, announce)
     except TruelapError as error:
         answer = TruelapError(str(error))
-    (job.folder / "draft").write_bytes(pickle.dumps(answer))
-    (job.folder / "draft").replace(job.folder / "answer")
+    with replacing(job.folder / "answer") as file:
+        pickle.dump(answer, file)
 
 
-def _has_ended(child: "subprocess.Popen[bytes]") -> bool:
-    try:
-        child.wait(_TICK_S)
-    except subprocess.TimeoutExpired:
-        return False
-    return True
-
-
-def _crash(job: Job, status: int) -> str:
-    stage = _text(job.folder / "stage") or "starting"
+def _crash_message(job: Job, status: int) -> str:
+    stage = _read(job.folder / "stage") or "starting"
     if status == 1:
-        cause = _text(job.folder / "log").rpartition("\n")[2][-_LAST_WORDS:]
+        cause = _read(job.folder / "log").rpartition("\n")[2][-_MAX_CAUSE_LENGTH:]
         return f"{job.label}: the process that runs it failed while {stage}: {cause}"
-    how = next((it.name for it in signal.Signals if it == -status), f"exit status {status}")
+    how = next((sig.name for sig in signal.Signals if sig == -status), f"exit status {status}")
     if how == "SIGKILL":
-        step = "It may have run out of memory: try a smaller --batch or --dim"
+        advice = "It may have run out of memory: try a smaller --batch or --dim"
     else:
-        step = "Try other inputs (--input, --dim), --optimize disable, or another --provider"
-    return f"{job.label}: ONNX Runtime crashed ({how}) while {stage}. {step}"
+        advice = "Try other inputs (--input, --dim), --optimize disable, or another --provider"
+    return f"{job.label}: ONNX Runtime crashed ({how}) while {stage}. {advice}"
 
 
-def _text(path: Path) -> str:
+def _read(path: Path) -> str:
     return path.read_text("utf-8", errors="replace").strip() if path.exists() else ""

@@ -1,7 +1,6 @@
-"""Search a whole program, in a process of its own that is a plain `python script.py`."""
+"""Search a whole program for syncs, in a child process that is a plain `python script.py`."""
 
 import atexit
-import importlib.util
 import json
 import os
 import sys
@@ -17,16 +16,10 @@ from typing import Any
 from truelap.base.files import replacing
 from truelap.capture.process.imports import ImportWatcher
 from truelap.errors import TruelapError
-from truelap.launch.program import start
-from truelap.launch.signals import relaying_signals
+from truelap.launch.child_process import running_program, startup_call
 from truelap.syncs.tally import Tally
 
-_BOOT = str(Path(__file__).absolute().parent / "boot")
-_HANDOVER = "TRUELAP_SYNCS"
-_CUT_SHORT = {
-    "kind": "cut-short",
-    "message": "The program ended without Python's clean-up, so the counts may be too low.",
-}
+_CUT_SHORT = "The program ended without Python's clean-up, so the counts may be too low."
 
 
 @dataclass(frozen=True)
@@ -39,39 +32,25 @@ class Outcome:
 
 
 def search_program(command: Sequence[str], *, keep_stdout: bool) -> Outcome:
-    """Run a Python command to its end."""
-    python_path = os.environ.get("PYTHONPATH")
+    """Run a Python command to its end, and return the syncs that it made."""
     with tempfile.TemporaryDirectory(prefix="truelap-") as folder:
         result = Path(folder, "syncs.json")
-        handover = {_HANDOVER: json.dumps([str(result), python_path])}
-        child = start(command, Path(_BOOT), handover, keep_stdout=keep_stdout)
-        with relaying_signals(child):
+        variables = startup_call(_ProgramSearch, str(result))
+        with running_program(command, variables, keep_stdout=keep_stdout) as child:
             status = child.wait()
         if not result.exists():
             raise TruelapError(f"the search did not start; check that {command[0]} imports truelap")
         return Outcome(status, **json.loads(result.read_text()))
 
 
-def join() -> None:
-    """In the program: put back what the launcher changed, and search once it imports PyTorch."""
-    result, python_path = json.loads(os.environ.pop(_HANDOVER))
-    if python_path is None:
-        del os.environ["PYTHONPATH"]
-    else:
-        os.environ["PYTHONPATH"] = python_path
-    sys.path.remove(_BOOT)
-    _Program(Path(result))
-    # The installation may have a sitecustomize of its own, which ours has hidden.
-    ours = sys.modules.pop("sitecustomize")
-    theirs = importlib.util.find_spec("sitecustomize")
-    sys.modules["sitecustomize"] = importlib.import_module("sitecustomize") if theirs else ours
+class _ProgramSearch:
+    """The search inside the program, which starts once the program imports PyTorch.
 
+    It saves at each new line as well as at exit, so that a killed program still has a report.
+    """
 
-class _Program:
-    """Saves at each new line as well as at exit, so that a killed program still has a report."""
-
-    def __init__(self, result: Path) -> None:
-        self._result, self._pid = result, os.getpid()
+    def __init__(self, result: str) -> None:
+        self._result, self._pid = Path(result), os.getpid()
         self._tally = Tally(on_new=self._save)
         self._search = ExitStack()
         ImportWatcher("torch", self._start)
@@ -97,6 +76,7 @@ class _Program:
         if os.getpid() != self._pid:
             return
         found = self._tally.to_dict()
-        found["notes"] += [] if is_final else [_CUT_SHORT]
+        if not is_final:
+            found["notes"].append({"kind": "cut-short", "message": _CUT_SHORT})
         with replacing(self._result) as file:
             file.write(json.dumps({"found": found, "refused": self._tally.refused}).encode())

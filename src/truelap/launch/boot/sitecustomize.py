@@ -1,4 +1,4 @@
-"""Starts the recording in every Python process of a program that `truelap run` has launched.
+"""Start truelap in each Python process of a program under `truelap run` or `truelap syncs`.
 
 This folder is put first on PYTHONPATH, so Python runs this file as it starts, and then
 runs the program exactly as it always does. That Python may be too old for truelap.
@@ -17,6 +17,8 @@ def _boot() -> None:
     try:
         if sys.version_info >= _OLDEST_PYTHON:
             _import_truelap(os.path.dirname(os.path.dirname(here)))
+            if "_TRUELAP_STARTUP_CALL" in os.environ:
+                _make_startup_call()
     except Exception as error:
         print("truelap: warning: this process is not recorded:", repr(error), file=sys.stderr)
 
@@ -29,11 +31,22 @@ def _boot() -> None:
 
 
 def _import_truelap(package: str) -> None:
-    """It joins the run as it is imported. The launcher's own need not be on this Python's path."""
+    """Import the launcher's truelap, which may not be on this path. Importing it joins any run."""
     spec = importlib.util.spec_from_file_location("truelap", os.path.join(package, "__init__.py"))
     if spec and spec.loader and "truelap" not in sys.modules:
         sys.modules["truelap"] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
+
+
+def _make_startup_call() -> None:
+    """Make the call that `startup_call` asked for, and restore the environment for children."""
+    import json
+
+    module, name, argument, python_path = json.loads(os.environ.pop("_TRUELAP_STARTUP_CALL"))
+    del os.environ["PYTHONPATH"]
+    if python_path is not None:
+        os.environ["PYTHONPATH"] = python_path
+    getattr(importlib.import_module(module), name)(argument)
 
 
 if __name__ == "sitecustomize":
