@@ -1,11 +1,23 @@
-"""The one record that every source fills and every view reads."""
+"""The recording: the one record that every reader fills and every analysis reads.
+
+Beside its spans and tracks it holds named tables, and a table's columns decide how it is treated.
+
+    start_ns, end_ns    cut and shifted like the spans; a row with no end_ns goes by its start
+    track               renumbered when recordings are joined, and divided among ranks
+    link, *_link        renumbered with the spans' links, which needs a track
+    none of these       totals: joined end to end, and otherwise left alone
+
+A side table (samples, counters, dependencies) is one with a track and a time.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from truelap.base.intervals import Ints, Mask
 from truelap.model.kinds import ROLES, Kind
@@ -37,14 +49,26 @@ TRACKS = pl.Schema(
     }
 )
 
+COUNTERS = "counters"
+"""The side table of counters' readings: `name`, `series` and `value`, at `start_ns`."""
+DEPENDENCIES = "dependencies"
+"""The side table of what each synchronisation waited for.
+
+`link` is that of its runtime call, and `kind` one of `DEPENDENCY_KIND`. `stream` is the stream of
+`device` that was synchronised, or told to wait. Where it waited for an event, `wait_stream` is the
+stream on which that was recorded, and `wait_link` the link of the call that recorded it.
+"""
+DEPENDENCY_KIND = pl.Enum(["stream", "event", "context", "stream_wait_event"])
+
+TableChange = Callable[[pl.DataFrame], pl.DataFrame]
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
     """What happened, before any analysis.
 
     `spans` has at least the columns of `SPANS`, sorted by track, then start, longest first.
-    `tables` holds what is not a span, by name. Further columns and tables are merged and
-    saved with the rest.
+    Further columns, and all `tables`, are merged and saved with the rest.
     """
 
     spans: pl.DataFrame = field(default_factory=SPANS.to_frame)
@@ -54,21 +78,30 @@ class Recording:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def with_notes(self, *notes: Note) -> "Recording":
-        """The same recording, with more notes."""
+        """Return a copy with more notes."""
         return replace(self, notes=(*self.notes, *notes))
 
     def with_rank(self, rank: int) -> "Recording":
-        """The same recording, with this rank wherever it had none."""
+        """Return a copy with this rank on every track that had none."""
         return replace(self, tracks=self.tracks.with_columns(pl.col("rank").fill_null(rank)))
 
+    def map_timed(self, change: TableChange) -> "Recording":
+        """Return a copy with `change` applied to the spans and to every table that has times."""
+        return self.map_tables("start_ns", change).sorted()
 
-def in_order(spans: pl.DataFrame) -> pl.DataFrame:
-    """Sort spans as a recording needs them. Equal spans keep their order."""
-    return spans[span_order(*(spans[name].to_numpy() for name in ("track", "start_ns", "end_ns")))]
+    def map_tables(self, column: str, change: TableChange) -> "Recording":
+        """Return a copy with `change` applied to the spans and to every table with `column`."""
+        changed = {name: change(table) for name, table in self.tables.items() if column in table}
+        return replace(self, spans=change(self.spans), tables={**self.tables, **changed})
+
+    def sorted(self) -> "Recording":
+        """Return a copy whose spans are in the required order. Equal spans keep theirs."""
+        keys = (self.spans[name].to_numpy() for name in ("track", "start_ns", "end_ns"))
+        return replace(self, spans=self.spans[span_order(*keys)])
 
 
 def span_order(track: Ints, start: Ints, end: Ints) -> Ints:
-    """The rows in that order."""
+    """Return the row numbers that sort spans by track, then start, longest first."""
     track = track.astype(np.min_scalar_type(track.max(initial=0)))
     return np.lexsort((-end, start, track)).astype(np.uint32)
 
@@ -81,67 +114,76 @@ def side_by_side(recordings: Sequence[Recording]) -> Recording:
     tables: dict[str, list[pl.DataFrame]] = {}
     next_track = next_part = 0
     for recording in recordings:
-        spans.append(recording.spans.with_columns(pl.col("track") + next_track))
+        moved = recording.map_tables("track", partial(_add_to_track, next_track))
+        spans.append(moved.spans)
         tracks.append(recording.tracks.with_columns(pl.col("part") + next_part))
         next_track += recording.tracks.height
         next_part += int(recording.tracks["part"].to_numpy().max(initial=-1)) + 1
-        for name, table in recording.tables.items():
+        for name, table in moved.tables.items():
             tables.setdefault(name, []).append(table)
     return Recording(
         spans=pl.concat(spans, how="diagonal", rechunk=True),
         tracks=pl.concat(tracks, how="diagonal", rechunk=True),
         tables={name: pl.concat(parts, how="diagonal_relaxed") for name, parts in tables.items()},
-        notes=tuple(dict.fromkeys(note for each in recordings for note in each.notes)),
-        metadata={key: value for each in recordings[::-1] for key, value in each.metadata.items()},
+        notes=tuple(dict.fromkeys(note for one in recordings for note in one.notes)),
+        metadata={key: value for one in recordings[::-1] for key, value in one.metadata.items()},
     )
 
 
 def overlaid(recordings: Sequence[Recording]) -> Recording:
-    """Join what several sources saw of one process at one time, thread by thread."""
+    """Join what several sources saw of one process at one time, with one track for each thread."""
     joined = side_by_side(recordings)
     if len(recordings) <= 1:
         return joined
     row = pl.int_range(pl.len(), dtype=pl.Int32)
     source_of_stream = pl.when(pl.col("role") == "device").then("part").otherwise(-1)
     first_seen = joined.tracks.select(row.alias("row"), "pid", "tid", source=source_of_stream)
-    twin = first_seen.select(pl.col("row").min().over("pid", "tid", "source")).to_series()
-    kept, new_track = np.unique(twin.to_numpy(), return_inverse=True)
-    old_track = joined.spans["track"]
-    spans = joined.spans.with_columns(
-        track=pl.Series(new_track, dtype=pl.Int32).gather(old_track),
-        link=pl.col("link") * len(recordings) + joined.tracks["part"].gather(old_track),
-    )
+    same_thread = first_seen.select(pl.col("row").min().over("pid", "tid", "source")).to_series()
+    kept, new_track = np.unique(same_thread.to_numpy(), return_inverse=True)
+
+    def renumber(table: pl.DataFrame) -> pl.DataFrame:
+        # Each source numbered its links on its own, so interleave them.
+        source = joined.tracks["part"].gather(table["track"])
+        return table.with_columns(
+            cs.matches("(^|_)link$") * len(recordings) + source,
+            track=pl.Series(new_track, dtype=pl.Int32).gather(table["track"]),
+        )
+
     tracks = joined.tracks[kept].with_columns(part=pl.lit(0, pl.Int32))
-    return replace(joined, spans=in_order(spans), tracks=tracks)
+    return replace(joined.map_tables("track", renumber), tracks=tracks).sorted()
 
 
 def by_rank(recording: Recording) -> Iterator[tuple[int | None, Recording]]:
-    """Each rank's spans and tracks. All else goes with the first, so nothing is repeated."""
-    ranks, rest = recording.tracks["rank"], recording
+    """Yield each rank and its share. What has no track goes with the first, and so counts once."""
+    ranks = recording.tracks["rank"]
     if ranks.n_unique() <= 1:
         yield next(iter(ranks), None), recording
         return
-    bounds = np.searchsorted(codes(recording.spans["track"]), np.arange(len(ranks) + 1))
+    side_tables = {name: table for name, table in recording.tables.items() if "track" in table}
     for rank in ranks.unique().sort():
-        kept = ranks.eq_missing(rank).arg_true().to_list()
-        spans = [
-            recording.spans[bounds[old] : bounds[old + 1]].with_columns(track=pl.lit(new, pl.Int32))
-            for new, old in enumerate(kept)
-        ]
-        yield (
-            rank,
-            replace(rest, spans=pl.concat(spans, rechunk=True), tracks=recording.tracks[kept]),
-        )
-        rest = Recording()
+        kept = ranks.eq_missing(rank)
+        share = recording.map_tables("track", partial(_on_tracks, kept))
+        yield rank, replace(share, tracks=recording.tracks.filter(kept))
+        recording = Recording(recording.spans, recording.tracks, side_tables)
+
+
+def _add_to_track(offset: int, table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(pl.col("track") + offset)
+
+
+def _on_tracks(kept: pl.Series, table: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows on the tracks where `kept` is true, with those tracks numbered from 0."""
+    rows = table.filter(kept.gather(table["track"])).rechunk()
+    return rows.with_columns(track=(kept.cum_sum().cast(pl.Int32) - 1).gather(rows["track"]))
 
 
 def codes(column: pl.Series) -> Ints:
-    """The integers behind an interned column that has no nulls."""
+    """Return the integers behind an interned column that has no nulls."""
     return column.to_physical().to_numpy()
 
 
 def interned(texts: Sequence[str | None], index: Ints) -> pl.Series:
-    """The column `texts[index]`, where an index of -1 gives null."""
+    """Return the interned column `texts[index]`, where an index of -1 gives null."""
     return pl.Series([*texts, None], dtype=pl.Categorical).gather(index)
 
 
@@ -152,7 +194,7 @@ def renamed(names: pl.Series, rename: Callable[[str], str]) -> pl.Series:
 
 
 def matching(names: pl.Series, pattern: str) -> Mask:
-    """Where an interned column matches a regular expression, tried once for each distinct name."""
+    """Return where an interned column matches a regular expression, tried once for each name."""
     found = names.unique()
     found = found.filter(found.cast(pl.String).str.contains(pattern))
     return np.isin(codes(names), codes(found), kind="table")

@@ -1,4 +1,4 @@
-"""The last step of every dialect: from classified events to a recording."""
+"""The last step of reading a trace: from classified events to a recording."""
 
 import re
 from collections.abc import Mapping
@@ -7,21 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelap.base.intervals import (
-    Ints,
-    Mask,
-    among,
-    covered_by_group,
-    distinct,
-)
+from truelap.base.intervals import Ints, Mask, among, covered_by_group, distinct
 from truelap.model.kinds import BACKWARD_OPERATOR, HOST_EVENTS, WORK, Kind
 from truelap.model.recording import (
+    COUNTERS,
     KIND,
     SPANS,
     TRACKS,
     Recording,
     codes,
-    interned,
     matching,
     span_order,
 )
@@ -36,21 +30,21 @@ _ALWAYS_A_SCOPE = re.compile(r"Optimizer\.|enumerate\(Data(Loader|Pipe)\)")
 
 
 def operator_or_scope(name: str) -> Kind:
-    """The kind of an event that its file calls an operator, as old files call everything."""
+    """Return the kind of an event that its file calls an operator, as old files call all."""
     if name.startswith("ProfilerStep"):
         return Kind.STEP
     return Kind.ANNOTATION if _ALWAYS_A_SCOPE.match(name) else Kind.OPERATOR
 
 
 def span_table(events: Events, kind: Ints, **columns: Ints | pl.Series) -> pl.DataFrame:
-    """The events as spans, with a `thread` and a `device` in place of a track.
+    """Return the events as spans, with a `thread` and a `device` in place of a track.
 
     Keywords add or replace columns. In an array of numbers, `ABSENT` stands for null.
     """
     defaults = {
         "thread": events["thread"],
         "kind": pl.Series([*KIND.categories, None], dtype=KIND).gather(kind),
-        "name": interned([name for _, _, name in events.labels], events["label"]),
+        "name": events.names_column(),
         "start_ns": events["start"],
         "end_ns": events["end"],
     }
@@ -64,13 +58,23 @@ def span_table(events: Events, kind: Ints, **columns: Ints | pl.Series) -> pl.Da
 
 
 def assemble(
-    events: Events, spans: pl.DataFrame, device_names: Mapping[int, str] | None = None
+    events: Events,
+    spans: pl.DataFrame,
+    device_names: Mapping[int, str] | None = None,
+    **side_tables: pl.DataFrame,
 ) -> Recording:
-    """Put spans on tracks, in order and on the wall clock, and tell the threads' roles.
+    """Build the recording: put spans on tracks, in order and on the wall clock.
 
-    This empties `events` and `spans` as it goes, so that a large trace is held only once.
+    Each keyword is a side table with a `pid` and a `tid`, and a `device` if its rows belong on a
+    device's track. This empties `events` and `spans` as it goes, so that a large trace is held
+    once.
     """
     track, tracks = _tracks(events, spans, device_names or {})
+    tables = {}
+    for name, table in {COUNTERS: events.counters, **side_tables}.items():
+        if table.height:
+            tables[name], tracks = _put_on_tracks(table, tracks)
+    tracks = tracks.with_columns(part=0, rank=_rank(events.header))
     origin = whole_number(events.header.get("baseTimeNanoseconds"))
     events.columns.clear()
     for name in ("thread", "device"):
@@ -79,22 +83,20 @@ def assemble(
     columns = {"track": track.gather(order)}
     columns |= {name: spans.drop_in_place(name).gather(order) for name in spans.columns}
     spans = pl.DataFrame(columns).select(*SPANS, pl.exclude(*SPANS)).cast(SPANS)
-    if 0 < origin < 2**62:
-        spans = spans.with_columns(pl.col("start_ns", "end_ns") + origin)
     _check_depth(spans)
-    return Recording(
-        spans=spans,
-        tracks=with_roles(tracks, spans),
-        notes=events.notes,
-        metadata=_metadata(events.header, tracks),
-    )
+    metadata = _metadata(events.header, tracks)
+    recording = Recording(spans, with_roles(tracks, spans), tables, events.notes, metadata)
+    if not 0 < origin < 2**62:
+        return recording
+    on_wall_clock = pl.col("^(start|end)_ns$") + origin
+    return recording.map_tables("start_ns", lambda table: table.with_columns(on_wall_clock))
 
 
 def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """Pick each process's main thread, and its autograd threads.
+    """Return the tracks with each process's main thread and autograd threads marked.
 
-    The main thread is the one that has the process's id, or else marks steps, or else is
-    busy for longest, autograd threads coming last.
+    The main thread is the one that has the process's id, or else marks steps, or else is busy for
+    longest, autograd threads coming last.
     """
     track, kind, size = codes(spans["track"]), codes(spans["kind"]), tracks.height
     start, end = spans["start_ns"].to_numpy(), spans["end_ns"].to_numpy()
@@ -127,7 +129,7 @@ def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _check_depth(spans: pl.DataFrame) -> None:
-    """A span's depth is how many on its track have started and not yet ended."""
+    """Refuse spans nested too deep. Depth is how many on a track have started and not ended."""
     counts = np.bincount(codes(spans["track"]))
     for track in np.flatnonzero(counts > DEPTH.value):
         crowded = spans.slice(int(counts[:track].sum()), int(counts[track]))
@@ -140,7 +142,7 @@ def _check_depth(spans: pl.DataFrame) -> None:
 def _tracks(
     events: Events, spans: pl.DataFrame, device_names: Mapping[int, str]
 ) -> tuple[pl.Series, pl.DataFrame]:
-    """One track for each thread's host spans, and one for each thread and device's work."""
+    """Return each span's track, and the tracks: one a host thread, one a thread and device."""
     work = np.flatnonzero(among(codes(spans["kind"]), WORK))
     devices, slot = np.unique(spans["device"][work].fill_null(0).to_numpy(), return_inverse=True)
     slots = len(devices) + 1
@@ -148,15 +150,23 @@ def _tracks(
     key[work] += slot + 1
     keys = distinct(key)
     rows = []
-    for thread, place in (divmod(each, slots) for each in keys.tolist()):
+    for thread, place in (divmod(one_key, slots) for one_key in keys.tolist()):
         pid, tid = events.threads[thread]
         device = int(devices[place - 1]) if place else None
         label = events.names.get((pid, tid)) if device is None else device_names.get(device)
         rows.append((0, None, pid, tid, "helper", device, label))
-    tracks = pl.DataFrame(rows, schema=TRACKS, orient="row")
-    return pl.Series(np.searchsorted(keys, key), dtype=pl.Int32), tracks.with_columns(
-        rank=pl.lit(_rank(events.header), pl.Int64)
+    return pl.Series(np.searchsorted(keys, key), dtype=pl.Int32), pl.DataFrame(
+        rows, TRACKS, orient="row"
     )
+
+
+def _put_on_tracks(table: pl.DataFrame, tracks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Replace a side table's `pid` and `tid` with a `track`, adding any that no span is on."""
+    places = pl.concat([tracks, table.select("^(pid|tid|device)$")], how="diagonal_relaxed")
+    rows = places.with_row_index().select(pl.col("index").min().over("pid", "tid", "device"))
+    first, track = np.unique(rows.to_series().to_numpy(), return_inverse=True)
+    on_tracks = pl.DataFrame({"track": track[tracks.height :]}, {"track": pl.Int32})
+    return on_tracks.hstack(table.drop("pid", "tid")), places[first]
 
 
 def _rank(header: Mapping[str, Any]) -> int | None:

@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 from truelap.base.units import counted
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
-from truelap.model.recording import Recording, by_rank, side_by_side
+from truelap.model.recording import COUNTERS, DEPENDENCIES, Recording, by_rank, side_by_side
 from truelap.model.stored.archive import is_archive, read_archive, unpack, without_cache
 from truelap.readers.chunks import Progress
 from truelap.readers.formats.run import ranks_of
@@ -68,7 +68,7 @@ class _File:
 
     def _trace(self, progress: Progress) -> Recording:
         recording = read_trace(self.path, progress)
-        if recording.spans.is_empty() and not recording.tables:
+        if recording.spans.is_empty() and recording.tables.keys() <= {COUNTERS, DEPENDENCIES}:
             why = " ".join(note.message for note in recording.notes)
             complaint = f"{self.path}: is not a usable trace: it has no timed events. {why}"
             raise TruelapError(complaint.strip())

@@ -1,10 +1,11 @@
-"""Decode a run of valid events into columns.
+"""Decode a block of valid JSON events into columns.
 
-This is the hot loop: each pass over the events stays inside C or one comprehension.
+This is the hot loop: each pass over all the events stays inside C or one comprehension.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain, count
@@ -17,18 +18,22 @@ from truelap.base.intervals import NONE, Ints
 
 Key = TypeVar("Key", bound=Hashable)
 Label = tuple[str, str, str]
-"""Phase, category and name."""
+"""An event's phase, category and name."""
 Thread = tuple[str, str]
-"""Process and thread id."""
+"""A process id and a thread id."""
 
 NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 ABSENT = -(2**63)
 """In a column of numbers: the event has no such argument."""
 
 _SPAN_PHASES = frozenset("XBE")
-_NOTED_PHASES = frozenset("MbS")
+_QUIET_PHASES = _SPAN_PHASES | frozenset([*"stf", *"eTpF", None])
+"""Spans, and what gets no note: flow arrows, the later parts of asynchronous events, and `{}`."""
+_LEFT_OUT = {"b": "asynchronous", "S": "asynchronous", **dict.fromkeys("iInR", "instant")}
+_PROFILERS_OWN_INSTANTS = ("Iteration Start: ", "Record Window End")
 _NO_ARGS: Mapping[str, Any] = {}
 _EXACT_IN_FLOAT_US = 2**43
+"""Past this, as with epoch times that have decimals, a float loses nanoseconds."""
 _LATEST_US = 4e15
 
 
@@ -45,7 +50,7 @@ class Wanted:
 
 @dataclass
 class Batch:
-    """Spans as columns. `label`, `thread` and the text columns index the batch's own lists."""
+    """A block's spans as columns. `label`, `thread` and text columns index its own lists."""
 
     labels: list[Label]
     threads: list[Thread]
@@ -53,8 +58,12 @@ class Batch:
     columns: dict[str, Ints]
     names: dict[Thread, str]
     """What metadata events call each thread, and each process under the thread id ""."""
-    skipped: Counter[str]
-    """How many events gave no span, by phase. Flows and counters are not counted."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """How many events were left out, by cause."""
+    first_instant: str = ""
+    """The name of the first instant event that was left out."""
+    counters: list[tuple[str, str, str, str, int, float]] = field(default_factory=list)
+    """Each reading's process, thread, counter, series, time and value."""
 
 
 class BatchDecoder:
@@ -66,22 +75,13 @@ class BatchDecoder:
         types |= dict.fromkeys(chain(*wanted.numbers.values()), Any)
         types |= dict.fromkeys(chain(*wanted.texts.values()), msgspec.Raw)
         # Decoded as this, an event's arguments are a dict of only those that are wanted.
-        self._args = cast(Any, TypedDict)("Args", types, total=False)
-        self._quick = self._decoder(int | float)
-        self._exact = self._decoder(Decimal)
-
-    def _decoder(self, time: Any) -> msgspec.json.Decoder[Any]:
-        word: Any = str | int | float | None
-        fields = [
-            *((name, word, None) for name in ("ph", "cat", "name", "pid", "tid")),
-            *((name, time | None, None) for name in ("ts", "dur")),
-            ("args", self._args | list[Any] | str | None, None),
-        ]
-        event: Any = msgspec.defstruct("Event", fields, gc=False)
-        return msgspec.json.Decoder(list[event], strict=False)
+        args = cast(Any, TypedDict)("Args", types, total=False)
+        self._quick = _event_decoder(int | float, args)
+        self._exact = _event_decoder(Decimal, args)
+        self._counters = _event_decoder(Decimal, dict[str, msgspec.Raw])
 
     def accepts(self, text: bytes) -> bool:
-        """Whether `decode` would take the text."""
+        """Return whether `decode` would take the text."""
         try:
             self._quick.decode(_as_array(text))
         except NOT_JSON:
@@ -89,39 +89,46 @@ class BatchDecoder:
         return True
 
     def decode(self, text: bytes) -> Batch:
-        """Raises one of `NOT_JSON` unless the text is whole, valid events."""
+        """Return the text's batch. Raise one of `NOT_JSON` unless it is whole, valid events."""
         array = _as_array(text)
         events = self._quick.decode(array)
-        spans, skipped, names = _sort_out(events)
+        spans = [event for event in events if event.ph in _SPAN_PHASES]
         start = _nanoseconds([span.ts for span in spans])
         length = _nanoseconds([span.dur if span.ph == "X" else 0 for span in spans])
+        span_count = len(spans)
         if start is None or length is None:
-            spans, skipped, names = _sort_out(self._exact.decode(array))
-            timed = [it for it in spans if _is_time(it.ts) and (it.ph != "X" or _is_time(it.dur))]
-            skipped["untimed"] += len(spans) - len(timed)
-            spans = timed
+            spans = [event for event in self._exact.decode(array) if _is_timed_span(event)]
             start = np.array([round(span.ts * 1000) for span in spans], np.int64)
-            length = np.array(
-                [round(it.dur * 1000) if it.ph == "X" else 0 for it in spans], np.int64
-            )
+            lengths = [round(span.dur * 1000) if span.ph == "X" else 0 for span in spans]
+            length = np.array(lengths, np.int64)
         # There are few pairs of a label and a thread, so one pass over the spans finds both.
-        pairs, pair = intern([(it.ph, it.cat, it.name, it.pid, it.tid) for it in spans])
-        labels, label = intern([it[:3] for it in pairs])
-        threads, thread = intern([it[3:] for it in pairs])
+        pairs, pair = _intern(
+            [(span.ph, span.cat, span.name, span.pid, span.tid) for span in spans]
+        )
+        labels, label = _intern([key[:3] for key in pairs])
+        threads, thread = _intern([key[3:] for key in pairs])
         places = {"label": label[pair], "thread": thread[pair]}
         texts, columns = self._arguments(spans)
-        return Batch(
-            labels=[
-                (ph, _text(category), _text(name) or "(unnamed)") for ph, category, name in labels
-            ],
+        batch = Batch(
+            labels=[(ph, _text(cat), _text(name) or "(unnamed)") for ph, cat, name in labels],
             threads=[(_text(pid), _text(tid)) for pid, tid in threads],
             texts=texts,
             columns=places | {"start": start, "end": start + length} | columns,
-            names=names,
-            skipped=skipped,
+            names={},
+            skipped=Counter(untimed=span_count - len(spans)),
         )
+        others = [event for event in events if event.ph not in _QUIET_PHASES]
+        for event in others:
+            _add_other_event(batch, event)
+        if any(event.ph == "C" for event in others):
+            # A counter's arguments can have any keys, so only a second decoding finds them.
+            for event in self._counters.decode(array):
+                if event.ph == "C":
+                    _add_readings(batch, event)
+        return batch
 
     def _arguments(self, spans: list[Any]) -> tuple[list[str], dict[str, Ints]]:
+        """Return the distinct texts, and a column for each wanted argument that any span has."""
         args = [span.args if type(span.args) is dict else _NO_ARGS for span in spans]
         given = set[str]().union(*args)
         texts: dict[bytes, int] = defaultdict(count().__next__)
@@ -129,23 +136,35 @@ class BatchDecoder:
         for column, keys in {**self._wanted.numbers, **self._wanted.texts}.items():
             for key in filter(given.__contains__, keys):
                 if column in self._wanted.numbers:
-                    found, absent = _integers([it.get(key, ABSENT) for it in args]), ABSENT
+                    found, absent = _integers([arg.get(key, ABSENT) for arg in args]), ABSENT
                 else:
-                    indices = [texts[bytes(it[key])] if key in it else NONE for it in args]
+                    indices = [texts[bytes(arg[key])] if key in arg else NONE for arg in args]
                     found, absent = np.array(indices, np.int32), NONE
                 columns[column] = np.where(found == absent, columns.get(column, found), found)
         return [_unquoted(raw) for raw in texts], columns
 
 
-def intern(keys: Iterable[Key]) -> tuple[list[Key], Ints]:
-    """The distinct keys, and each key's place among them."""
+def _event_decoder(time: Any, args: Any) -> msgspec.json.Decoder[Any]:
+    """Return a decoder for a list of events whose times and arguments have these types."""
+    word: Any = str | int | float | None
+    fields = [
+        *((name, word, None) for name in ("ph", "cat", "name", "pid", "tid")),
+        *((name, time | None, None) for name in ("ts", "dur")),
+        ("args", args | list[Any] | str | None, None),
+    ]
+    event: Any = msgspec.defstruct("Event", fields, gc=False)
+    return msgspec.json.Decoder(list[event], strict=False)
+
+
+def _intern(keys: Iterable[Key]) -> tuple[list[Key], Ints]:
+    """Return the distinct keys, and each key's index among them."""
     places: dict[Key, int] = defaultdict(count().__next__)
     index = np.fromiter(map(places.__getitem__, keys), np.int32)
     return list(places), index
 
 
 def whole_number(value: object) -> int:
-    """An argument as a 64-bit integer, however it was spelled, or `ABSENT`."""
+    """Return a value as a 64-bit integer, however it was spelled, or else `ABSENT`."""
     try:
         number = int(value, 0) if isinstance(value, str) else int(value)  # type: ignore[call-overload]
     except (TypeError, ValueError, OverflowError):
@@ -159,21 +178,35 @@ def _as_array(text: bytes) -> bytes:
     return b"".join((b"[", text.rstrip(b", \t\r\n"), b"]"))
 
 
-def _sort_out(events: list[Any]) -> tuple[list[Any], Counter[str], dict[Thread, str]]:
-    spans = [event for event in events if event.ph in _SPAN_PHASES]
-    skipped = Counter([event.ph for event in events if event.ph in _NOTED_PHASES])
-    names = {}
-    if skipped["M"]:
-        for event in events:
-            if event.ph == "M" and event.name in ("thread_name", "process_name"):
-                tid = _text(event.tid) if event.name == "thread_name" else ""
-                args = event.args if type(event.args) is dict else _NO_ARGS
-                names[_text(event.pid), tid] = _text(args.get("name"))
-    return spans, skipped, names
+def _add_other_event(batch: Batch, event: Any) -> None:
+    """Take a name from a metadata event, or count an event that is left out."""
+    name = _text(event.name)
+    if event.ph == "M" and name in ("thread_name", "process_name"):
+        tid = _text(event.tid) if name == "thread_name" else ""
+        args = event.args if type(event.args) is dict else _NO_ARGS
+        batch.names[_text(event.pid), tid] = _text(args.get("name"))
+    elif event.ph not in ("M", "C") and not name.startswith(_PROFILERS_OWN_INSTANTS):
+        cause = _LEFT_OUT.get(event.ph, "other")
+        batch.skipped[cause] += 1
+        if cause == "instant" and not batch.first_instant:
+            batch.first_instant = name or "(unnamed)"
+
+
+def _add_readings(batch: Batch, event: Any) -> None:
+    """Add a reading for each series of a counter event that has a number."""
+    before = len(batch.counters)
+    if type(event.args) is dict and _is_time(event.ts):
+        counter = _text(event.pid), _text(event.tid), _text(event.name)
+        for series, raw in event.args.items():
+            with suppress(ValueError):
+                value = float(bytes(raw).strip(b'"'))
+                batch.counters.append((*counter, series, round(event.ts * 1000), value))
+    if len(batch.counters) == before:
+        batch.skipped["counter"] += 1
 
 
 def _nanoseconds(microseconds: list[Any]) -> Ints | None:
-    """None where a value is missing, or too fine for a float: epoch times with decimals."""
+    """Convert times. Return None if one is missing, or too fine for a float to hold."""
     values = np.array(microseconds)
     if values.dtype.kind == "i" and np.all(np.abs(values, dtype=np.float64) < _LATEST_US):
         return values.astype(np.int64) * 1000
@@ -182,6 +215,11 @@ def _nanoseconds(microseconds: list[Any]) -> Ints | None:
         exact: Ints = whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
         return exact
     return None
+
+
+def _is_timed_span(event: Any) -> bool:
+    has_end = event.ph != "X" or _is_time(event.dur)
+    return event.ph in _SPAN_PHASES and _is_time(event.ts) and has_end
 
 
 def _is_time(value: Decimal | int | None) -> bool:
@@ -200,7 +238,7 @@ def _text(value: object) -> str:
 
 
 def _unquoted(raw: bytes) -> str:
-    """A string's text, or any other value as JSON in one standard layout."""
+    """Return a JSON string's text, or any other value as JSON in one standard layout."""
     text = raw.decode(errors="replace")
     if text.startswith('"'):
         return msgspec.json.decode(text, type=str)

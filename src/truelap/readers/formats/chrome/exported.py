@@ -12,7 +12,7 @@ from truelap.base.units import counted
 from truelap.errors import TruelapError
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note
-from truelap.model.recording import SPANS, Recording, in_order, interned
+from truelap.model.recording import SPANS, Recording
 from truelap.model.stored.exported import KEY, from_header
 from truelap.readers.assemble import DROP, span_table
 from truelap.readers.events import Events
@@ -38,22 +38,22 @@ def translate(events: Events) -> Recording:
     kind = np.array([*(kinds.get(text, DROP) for text in events.texts), DROP])[events["kind"]]
     kind[(events["track"] < 0) | (events["track"] >= recording.tracks.height)] = DROP
     is_drawing = events.by_label(lambda category, _: category == "fallback").astype(bool)
-    strays = int(((kind == DROP) & ~is_drawing).sum())
-    note = Note("skipped", f"Left out {counted(strays, 'event')} that truelap did not write.")
+    strays = int(((kind == DROP) & ~is_drawing).sum()) + events.counters.height
     spans = span_table(
         events,
         kind,
         track=events["track"],
         link=events["link"],
-        detail=interned(events.texts, events["detail"]),
+        detail=events.text_column("detail"),
         **_further_columns(events, recording.spans.drop(*SPANS).schema),
     )
     spans = spans.with_columns(pl.col("start_ns", "end_ns") + origin)
-    return replace(
-        recording,
-        spans=in_order(spans.select(recording.spans.columns).cast(recording.spans.schema)),
-        notes=(*recording.notes, *events.notes, *[note] * bool(strays)),
-    )
+    spans = spans.select(recording.spans.columns).cast(recording.spans.schema)
+    recording = replace(recording, spans=spans).sorted().with_notes(*events.notes)
+    if strays:
+        message = f"Left out {counted(strays, 'event')} that truelap did not write."
+        return recording.with_notes(Note("skipped", message))
+    return recording
 
 
 def _further_columns(events: Events, schema: pl.Schema) -> dict[str, pl.Series]:

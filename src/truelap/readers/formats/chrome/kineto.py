@@ -9,8 +9,9 @@ import polars as pl
 
 from truelap.base.intervals import NONE, Ints, Mask, among
 from truelap.model.kinds import COMPILE, Kind
-from truelap.model.recording import Recording, interned
+from truelap.model.recording import DEPENDENCIES, DEPENDENCY_KIND, Recording, interned
 from truelap.readers.assemble import DROP, assemble, operator_or_scope, span_table
+from truelap.readers.classify import call_kind
 from truelap.readers.events import Events, ThreadAxis
 from truelap.readers.formats.chrome.stacks import users_line
 from truelap.readers.json.batch import ABSENT, Wanted, whole_number
@@ -21,12 +22,19 @@ WANTED = Wanted(
         "device": ["device"],
         "node": ["Sequence number"],
         "forward_thread": ["Fwd thread id"],
+        "elements_in": ["In msg nelems"],
+        "elements_out": ["Out msg nelems"],
+        "group_size": ["Group size"],
+        "wait_stream": ["wait_on_stream"],
+        "wait_link": ["wait_on_cuda_event_record_corr_id"],
     },
     texts={
         "shapes": ["Input Dims", "Input dims"],
         "stack": ["Call stack"],
         "line": ["line"],
         "group": ["Process Group Ranks"],
+        "collective": ["Collective name"],
+        "dtype": ["dtype"],
     },
 )
 
@@ -44,42 +52,47 @@ _WORK = {
 _OTHER_WORK = re.compile(r"cuda_profiler_range|mtia_ccp_events|(?!cpu)\w+_op|collective_comm")
 _BOOKKEEPING = re.compile(r"trace|overhead|cuda_sync|cuda_event|gpu_user_annotation|mtia_\w+")
 _COMPILING = re.compile(r" \(dynamo_timed\)$|^(dynamo|entire_frame_compile)$")
-_RUNTIME_CALLS = {
-    Kind.SYNC: re.compile(r"(?i)synchronize|^(ur|pi|cl|ze)\w*(Wait|WaitForEvents|Finish)$"),
-    Kind.COPY: re.compile(r"(?i)memcpy"),
-    Kind.FREE: re.compile(r"Free(?!Async)"),
-    Kind.ALLOC: re.compile(r"[mM]alloc|Alloc|HostRegister"),
-    Kind.LAUNCH: re.compile(r"(?i)launch|memset"),
+_SYNC_KINDS = {
+    "Stream Sync": "stream",
+    "Event Sync": "event",
+    "Context Sync": "context",
+    "Stream Wait Event": "stream_wait_event",
+}
+_DTYPE_BYTES = {
+    **dict.fromkeys(("Bool", "Byte", "Char", "Float8", "QInt8", "QUInt8"), 1),
+    **dict.fromkeys(("Short", "UInt16", "Half", "BFloat16"), 2),
+    **dict.fromkeys(("Int", "UInt32", "QInt32", "Float", "ComplexHalf"), 4),
+    **dict.fromkeys(("Long", "UInt64", "Double", "ComplexFloat"), 8),
+    "ComplexDouble": 16,
 }
 
 
 def recognises(head: bytes) -> bool:
-    """By its header or its categories."""
+    """Return whether the trace has Kineto's header or categories."""
     return _SIGNATURE.search(head) is not None
 
 
 def translate(events: Events) -> Recording:
-    """Categories say what an event is, and correlation ids tie work to its launch."""
+    """Build the recording. Categories give the kinds, and correlation ids tie work to launches."""
     kind = events.by_label(_kind)
     other = kind == Kind.OTHER_WORK
     kind[_device_side_calls(events, kind, other)] = DROP
     name = _fold_compilation(events, kind)
     categories = [category for _, category, _ in events.labels]
-    pids = np.array([whole_number(pid) for pid, _ in events.threads], np.int64)
     spans = span_table(
         events,
         kind,
         name=name,
         link=np.where(kind == Kind.OPERATOR, ABSENT, events["link"]),
-        device=np.where(events["device"] == ABSENT, pids[events["thread"]], events["device"]),
+        device=_devices(events),
         detail=interned(
             [*events.texts, *categories],
             np.where(other, events["label"] + len(events.texts), events["shapes"]),
         ),
-        **_places(events, kind),
-        **({"group": interned(events.texts, events["group"])} if events.has("group") else {}),
+        **_source_columns(events, kind),
+        **_collective_columns(events),
     )
-    return assemble(events, spans, _device_names(events.header))
+    return assemble(events, spans, _device_names(events.header), **_side_tables(events))
 
 
 def _kind(category: str, name: str) -> int:
@@ -87,8 +100,7 @@ def _kind(category: str, name: str) -> int:
     if category in _WORK:
         return _WORK[category]
     if category.endswith(("runtime", "_driver")):
-        matches = (kind for kind, pattern in _RUNTIME_CALLS.items() if pattern.search(name))
-        return next(matches, Kind.RUNTIME)
+        return call_kind(name)
     if category == "python_function":
         return Kind.MODULE if name.startswith("nn.Module: ") else Kind.FRAME
     if category == "user_annotation":
@@ -98,14 +110,56 @@ def _kind(category: str, name: str) -> int:
     return DROP if _BOOKKEEPING.fullmatch(category) else operator_or_scope(name)
 
 
-def _places(events: Events, kind: Ints) -> dict[str, Ints | pl.Series]:
-    """The columns that tie spans to the user's lines, where the trace has what they need."""
+def _devices(events: Events) -> Ints:
+    """Return each event's device. Old traces give it only as the process id."""
+    pid = events.by_thread(lambda pid, _: whole_number(pid))
+    return np.where(events["device"] == ABSENT, pid, events["device"])
+
+
+def _side_tables(events: Events) -> dict[str, pl.DataFrame]:
+    """Return the `cuda_sync` records as dependencies, each on its stream's track."""
+    syncs = events.take(np.flatnonzero(events.by_label(lambda cat, _: cat == "cuda_sync")))
+    if not len(syncs):
+        return {}
+    kinds = pl.Series([_SYNC_KINDS.get(name) for *_, name in syncs.labels], dtype=DEPENDENCY_KIND)
+    numbers = {
+        "link": syncs["link"],
+        "device": _devices(syncs),
+        # The thread id repeats the argument `stream`, which would be decoded for every kernel.
+        "stream": syncs.by_thread(lambda _, tid: whole_number(tid)),
+        "wait_stream": syncs["wait_stream"],
+        "wait_link": syncs["wait_link"],
+    }
+    columns = {"start_ns": syncs["start"], "end_ns": syncs["end"], "kind": kinds[syncs["label"]]}
+    # CUPTI writes "none" as -1, signed or unsigned.
+    known = [pl.when(pl.col(name) >= 0, pl.col(name) != 2**32 - 1).then(name) for name in numbers]
+    table = pl.DataFrame(syncs.thread_columns() | columns | numbers).with_columns(known)
+    return {DEPENDENCIES: table}
+
+
+def _collective_columns(events: Events) -> dict[str, Ints | pl.Series]:
+    """Return those columns about collectives that the trace has. `bytes` is the larger buffer's."""
+    columns: dict[str, Ints | pl.Series] = {
+        name: events.text_column(name) for name in ("group", "collective") if events.has(name)
+    }
+    if events.has("group_size"):
+        columns["group_size"] = np.where(events["group_size"] > 0, events["group_size"], ABSENT)
+    if events.has("elements_in") or events.has("elements_out"):
+        elements = np.maximum(events["elements_in"], events["elements_out"])
+        widths = [_DTYPE_BYTES.get(text.partition("_")[0], 0) for text in events.texts]
+        width = np.array([*widths, 0], np.int8)[events["dtype"]]
+        columns["bytes"] = np.where((elements >= 0) & (width > 0), elements * width, ABSENT)
+    return columns
+
+
+def _source_columns(events: Events, kind: Ints) -> dict[str, Ints | pl.Series]:
+    """Return the columns that tie spans to the user's lines, where the trace has what they need."""
     columns: dict[str, Ints | pl.Series] = {}
     if events.has("node"):
         columns["autograd_node"] = np.where(events["node"] >= 0, events["node"], ABSENT)
         columns["backward"] = pl.Series(events["forward_thread"] > 0)
     if events.has("line"):
-        columns["source"] = interned(events.texts, events["line"])
+        columns["source"] = events.text_column("line")
     elif events.has("stack"):
         columns["source"] = interned([users_line(text) for text in events.texts], events["stack"])
     elif (kind == Kind.FRAME).any():
@@ -129,7 +183,7 @@ def _fold_compilation(events: Events, kind: Ints) -> pl.Series:
 
 
 def _device_side_calls(events: Events, kind: Ints, other: Mask) -> Mask:
-    """MTIA repeats each synchronize under the device's process id, which is no host."""
+    """Return the copies of synchronize calls that MTIA files under the device's process id."""
     if not other.any():
         return other
 

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from truelap.base.units import counted
+from truelap.model.excerpt import TimeRange
 from truelap.model.notes import Note
 from truelap.model.recording import TRACKS, Recording, side_by_side
 from truelap.model.stored.run_folder import (
@@ -23,7 +24,7 @@ from truelap.model.stored.run_folder import (
 from truelap.readers.chunks import Progress
 from truelap.readers.formats.run.coverage import Chosen, choose, coverage_notes, covered, is_whole
 from truelap.readers.formats.run.process import Process
-from truelap.readers.formats.run.window import read_window
+from truelap.readers.formats.run.window import read_window, trimmed
 
 _METADATA = ("command", "host", "processor", "cores")
 
@@ -63,16 +64,25 @@ class RunRank:
         return self.chosen.get(process.folder, [])
 
     def _parts(self, process: Process, progress: Progress) -> Iterator[Recording]:
+        tables = process.tables()
+        as_recorded = {it.folder: TimeRange(it.start_ns, it.end_ns) for it in process.windows}
         for window in self._windows(process):
             files = (process.folder / window.folder).glob("*")
             yield read_window(files, process.pid, progress, window)
+            # The journal covers the whole run. Its rows from this window move with the spans.
+            during = {}
+            for name, table in tables.items():
+                if "start_ns" in table:
+                    inside = as_recorded[window.folder].overlaps(table)
+                    during[name], tables[name] = table.filter(inside), table.filter(~inside)
+            yield trimmed(Recording(tables=during), window)
         # A worker is killed with its window open, so it has no record of one.
         for folder in sorted(process.folder.glob(f"{WINDOW_PREFIX}*")) if process.is_worker else ():
             files = (it for it in folder.glob("*") if self.has_workers_laps or it.name != LAP_SPANS)
             yield _as_helpers(read_window(files, process.pid, progress))
         shown = {None, *(window.folder for window in self._windows(process))}
         notes = tuple(note for note, window in process.notes if window in shown)
-        yield Recording(tables=process.tables(), notes=notes)
+        yield Recording(tables=tables, notes=notes)
 
 
 def ranks_of(folder: Path) -> list[RunRank]:

@@ -1,22 +1,22 @@
-"""One window's files to a recording, through the same readers as any other trace."""
+"""Read one window of a run: each framework's trace, through the usual readers, and the laps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from truelap.base.intervals import covered_before
 from truelap.errors import TruelapError
+from truelap.model.excerpt import TimeRange, without_pauses
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note
-from truelap.model.recording import Recording, in_order, matching, overlaid
-from truelap.model.stored.run_folder import LAP_SPANS, THREAD_MARK, Window
+from truelap.model.recording import SPANS, TRACKS, Recording, matching, overlaid
+from truelap.model.stored.run_folder import LAP_SPANS, THREAD_MARK, Window, records
 from truelap.readers.assemble import with_roles
 from truelap.readers.chunks import Progress
-from truelap.readers.formats.run.laps import read_laps
 from truelap.readers.trace import read_trace
+
+_LAP = {"kind": str, "name": str, "tid": pl.Int64, "start_ns": pl.Int64, "end_ns": pl.Int64}
 
 
 def read_window(
@@ -25,41 +25,29 @@ def read_window(
     progress: Progress = lambda _: None,
     window: Window | None = None,
 ) -> Recording:
-    """What all the sources saw, thread by thread."""
+    """Return what all of a window's files recorded, with one track for each thread."""
     sources = []
     # Laps come last, so that a thread keeps the name that a framework gave it.
     for path in sorted(files, key=lambda path: (path.name == LAP_SPANS, path)):
         try:
             if path.name == LAP_SPANS:
-                sources.append(read_laps(path, pid))
+                sources.append(_read_laps(path, pid))
             else:
                 sources.append(_with_real_ids(read_trace(path, progress), pid))
         except TruelapError as error:
             sources.append(Recording(notes=(Note("unreadable", f"Left out {error}."),)))
-    seen = overlaid(sources)
-    if window and window.ended_by == "peer":
-        seen = _until(window.end_ns, seen)
-    seen = _without(window.pauses if window else (), seen)
+    seen = trimmed(overlaid(sources), window) if window else overlaid(sources)
     return replace(seen, tracks=with_roles(seen.tracks, seen.spans))
 
 
-def _until(end_ns: int, recording: Recording) -> Recording:
-    """Cut every span off there. Half a step would count as a whole one, so that goes."""
-    is_half_a_step = (pl.col("kind") == Kind.STEP.label) & (pl.col("end_ns") > end_ns)
-    spans = recording.spans.filter(pl.col("start_ns") < end_ns, ~is_half_a_step)
-    return replace(
-        recording, spans=in_order(spans.with_columns(pl.col("end_ns").clip(None, end_ns)))
-    )
-
-
-def _without(pauses: Sequence[Sequence[int]], recording: Recording) -> Recording:
-    """Close up the gaps in which the program stood still for truelap."""
-    if not pauses:
-        return recording
-    start, end = np.array(pauses, np.int64).T
-    times = {name: recording.spans[name].to_numpy() for name in ("start_ns", "end_ns")}
-    moved = {name: time - covered_before(start, end, time) for name, time in times.items()}
-    return replace(recording, spans=in_order(recording.spans.with_columns(**moved)))
+def trimmed(recording: Recording, window: Window) -> Recording:
+    """Remove the time that was not the program's: pauses, and all after a peer's window ended."""
+    if window.ended_by == "peer":
+        # Half a step would count as a whole one.
+        is_half_a_step = (pl.col("kind") == Kind.STEP.label) & (pl.col("end_ns") > window.end_ns)
+        recording = replace(recording, spans=recording.spans.filter(~is_half_a_step))
+        recording = recording.map_timed(TimeRange(0, window.end_ns).cut)
+    return without_pauses(recording, window.pauses) if window.pauses else recording
 
 
 def _with_real_ids(recording: Recording, pid: int) -> Recording:
@@ -74,3 +62,16 @@ def _with_real_ids(recording: Recording, pid: int) -> Recording:
         tid=pl.int_range(pl.len()).replace_strict(tids, default=pl.col("tid")),
     )
     return replace(recording, spans=recording.spans.filter(~is_mark), tracks=tracks)
+
+
+def _read_laps(path: Path, pid: int) -> Recording:
+    """Read the laps and steps in one process's `LAP_SPANS` file, as spans."""
+    try:
+        lines = (pl.DataFrame(line["spans"], _LAP, orient="row") for line in records(path))
+        spans = pl.concat([pl.DataFrame(schema=_LAP), *lines])
+        spans = spans.with_columns(track=pl.col("tid").rank("dense") - 1, link=None, detail=None)
+        tids, spans = spans["tid"].unique().sort(), spans.select(*SPANS).cast(SPANS)
+    except (OSError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
+        raise TruelapError(f"{path}: is damaged") from error
+    tracks = [(0, None, str(pid), str(tid), "helper", None, None) for tid in tids]
+    return Recording(spans, pl.DataFrame(tracks, TRACKS, orient="row")).sorted()

@@ -65,7 +65,8 @@ def translate(events: Events) -> Recording:
     if spans.is_empty():
         return Recording(tables=tables, notes=(*events.notes, *notes))
     names = dict(enumerate(map(short_provider, device.providers(table))))
-    recording = replace(assemble(events, spans, names), tables=tables)
+    recording = assemble(events, spans, names)
+    recording = replace(recording, tables={**recording.tables, **tables})
     return _without_gaps(recording, facts).with_notes(*notes)
 
 
