@@ -7,13 +7,13 @@ from collections.abc import Hashable, Sized
 from time import perf_counter
 from typing import Any, Self, Unpack
 
+from truelap import devices
 from truelap.base.user_code import user_frame
 from truelap.errors import TruelapError
-from truelap.timing import lull, pending
-from truelap.timing.call import Call
+from truelap.timing import pending
+from truelap.timing.call import Call, Overlaps
 from truelap.timing.compiling import is_in_compiled_call, itself, nothing, when_compiled
 from truelap.timing.options import PLAIN, Keywords, Options
-from truelap.timing.overlaps import Overlaps
 from truelap.timing.steps import listeners
 from truelap.timing.tally import Reading
 from truelap.timing.watchers import watchers
@@ -24,13 +24,13 @@ Store = list[float] | dict[Any, list[float]]
 
 _append = list[float].append
 
-_QUICK, _IGNORED = "quick", "ignored"
+_FAST, _IGNORED = "fast", "ignored"
 _Start = Call | str
-"""A call, or `_QUICK` for one that needs only the host's clock, or `_IGNORED`."""
+"""A running call: a `Call`, `_FAST` if it needs only the host's clock, or `_IGNORED`."""
 
 
 class Clock:
-    """Times a block, as often as you like, and appends each duration in seconds to `store`.
+    """Time a block, as often as you like, and append each duration in seconds to `store`.
 
     `store` is a list, or a dict of lists by `name`. With `gpu=True` the clock first waits for
     earlier work on every device in use, and stops when the block's own work is done.
@@ -51,9 +51,10 @@ class Clock:
     ) -> None:
         self.name, self.store, self.gpu, self.ignore = name, store, gpu, ignore
         self._options = Options(**options) if options else PLAIN
+        # `_first` is the running call, and `_later` has any that began before it stopped.
         self._first: _Start | None = None
         self._later: Overlaps[_Start] | None = None
-        self._last: float | Call | None = None
+        self._last: float | Call | None = None  # The fast path leaves only its seconds.
         self._began = self._call_began = -math.inf
         if isinstance(store, dict):
             if not isinstance(name, Hashable):
@@ -70,14 +71,14 @@ class Clock:
             self.ignore
             or watchers
             or listeners
-            or (self.gpu and perf_counter() > lull.until and lull.finds_device())
+            or (self.gpu and perf_counter() > devices.absent_until and devices.any_in_use())
             or not self._options.is_plain
             or self._later
             or self._first is not None
         ):
             self._start_slowly()
         else:
-            self._first = _QUICK
+            self._first = _FAST
             self._began = perf_counter()
         return self
 
@@ -90,9 +91,9 @@ class Clock:
         """
         now = perf_counter()
         if (
-            self._first is not _QUICK
+            self._first is not _FAST
             or self._later
-            or (self.gpu and now > lull.until and lull.finds_device())
+            or (self.gpu and now > devices.absent_until and devices.any_in_use())
         ):
             return self._stop_slowly()
         self._last = seconds = now - self._began
@@ -125,22 +126,22 @@ class Clock:
 
     @property
     def host_duration(self) -> float | None:
-        """What a plain timer would have seen of that block."""
+        """The seconds that the host spent in the last block, as a plain timer would see them."""
         return self._seconds("host_ns", self._last)
 
     @property
     def device_duration(self) -> float | None:
-        """The time between its two timestamps on the device. None without timestamps."""
+        """The seconds between the last block's two device timestamps, or None without them."""
         return self._seconds("device_ns", None)
 
     @property
     def waited(self) -> float | None:
-        """The seconds spent before it on earlier work, which are no part of `duration`."""
+        """The seconds spent waiting for earlier work before the last block, outside `duration`."""
         return self._seconds("waited_ns", None if self._last is None else 0.0)
 
     @property
     def peak_bytes(self) -> int | None:
-        """With `memory=True`, the most device memory in use during it."""
+        """The most device memory in use during the last block. It needs `memory=True`."""
         reading = self._reading()
         return reading.peak_bytes if reading else None
 
@@ -152,38 +153,43 @@ class Clock:
 
     @property
     def end_time(self) -> float | None:
-        """That, and `duration`."""
+        """When the last block ended: `start_time` plus `duration`."""
         seconds, start = self.duration, self.start_time
         return None if seconds is None or start is None else start + seconds
 
     def __repr__(self) -> str:
         seconds, store = self.duration, self.store
         shown = (
-            {key: _sketch(times) for key, times in store.items()}
+            {key: _type_and_size(times) for key, times in store.items()}
             if isinstance(store, dict)
-            else _sketch(store)
+            else _type_and_size(store)
         )
         fields = f"store={shown}, name={self.name}, gpu={self.gpu}, ignore={self.ignore}"
         last = "" if seconds is None else f" | duration={seconds:.3f}"
         return f"{type(self).__name__}({fields}{last})"
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the durations, but is not running."""
+        """Return the state for a copy, which has the durations but is not running."""
         return {**vars(self), "_last": self.duration, "_first": None, "_later": None}
 
-    def _new_call(self) -> Call | None:
-        return None if self.ignore else self._call()
+    def set_options(self, **options: Unpack[Keywords]) -> None:
+        """Replace `device`, `mode`, `memory`, `nvtx` and `barrier`, from the next start on."""
+        self._options = Options(**options)
 
-    def _call(self) -> Call:
-        name = _place() if self.name is None else str(self.name)
+    def new_call(self) -> Call | None:
+        """Return a call that `timeit` can pause at each `yield`, or None if this is ignored."""
+        return None if self.ignore else self._make_call()
+
+    def _make_call(self) -> Call:
+        name = _default_name() if self.name is None else str(self.name)
         return Call(name, self._options, gpu=bool(self.gpu), record=self._record)
 
     def _start_slowly(self) -> None:
         start: _Start = _IGNORED
-        if call := self._new_call():
+        if call := self.new_call():
             start, self._call_began = call.start(), perf_counter()
         later: Overlaps[_Start] = Overlaps()
-        # No call lies between these tests and their assignments, so no thread can come between.
+        # With no function call between a test and its assignment, threads cannot switch there.
         if not self._later and self._first is None:
             self._first = start
             return
@@ -193,11 +199,11 @@ class Clock:
 
     def _stop_slowly(self) -> None:
         began = self._began
-        start = self._later.take(anyones=self._first is None) if self._later else None
+        start = self._later.take(from_any=self._first is None) if self._later else None
         if start is None:
             start, self._first = self._first, None
-        if start is _QUICK:
-            start = self._call().take_over(began)
+        if start is _FAST:
+            start = self._make_call().take_over(began)
         if isinstance(start, Call):
             self._last = start
             start.stop()
@@ -232,24 +238,24 @@ class Clock:
             pending.settle(last)
         return last.reading
 
-    def _seconds(self, field: str, otherwise: object) -> float | None:
+    def _seconds(self, field: str, default: object) -> float | None:
         if reading := self._reading():
             ns: int | None = getattr(reading, field)
             return None if ns is None else ns / 1e9
-        return otherwise if isinstance(otherwise, float | int) else None
+        return default if isinstance(default, float | int) else None
 
 
 def _bad_store(store: object) -> TypeError:
     return TypeError(f"store must be a list or a dict of lists, not {type(store).__name__}")
 
 
-def _sketch(value: object) -> str:
+def _type_and_size(value: object) -> str:
     size = f"[{len(value)}]" if isinstance(value, Sized) else ""
     return f"<{type(value).__name__}{size}>"
 
 
-def _place() -> str:
-    """What a profile calls a clock that has no name."""
+def _default_name() -> str:
+    """Return the name that a profile shows for a clock that has none."""
     frame = user_frame()
     if frame is None:
         return "clock"

@@ -6,8 +6,8 @@ from typing import Any, Unpack, overload
 
 from truelap.clock import Clock
 from truelap.timing import pending
-from truelap.timing.compiling import when_compiled
-from truelap.timing.decorate import F, name_of, timed
+from truelap.timing.compiling import F, when_compiled
+from truelap.timing.decorate import name_of, timed
 from truelap.timing.options import Keywords, Options
 
 __all__ = ["Timer", "get_global_timer", "reset_global_timer", "set_global_timer", "timeit"]
@@ -20,7 +20,7 @@ def _idle_clock(*args: object, **kwargs: object) -> Clock:
 
 
 class Timer:
-    """Keeps a clock for each name, and every duration that each has measured.
+    """A set of named clocks that keeps every duration, for means and spreads over a loop.
 
     The keywords are the defaults of its clocks. For a job too long to keep every duration,
     use `truelap.lap`.
@@ -45,7 +45,7 @@ class Timer:
     def times(self) -> dict[Any, list[float]]:
         """Each clock's durations in seconds. With timestamps, reading it waits for them."""
         for clock in tuple(self.clocks.values()):
-            clock._reading()
+            _ = clock.duration
         return self._times
 
     @times.setter
@@ -60,7 +60,7 @@ class Timer:
         gpu: bool | None = None,
         **options: Unpack[Keywords],
     ) -> Clock:
-        """The clock of this name, made on first use.
+        """Return the clock of this name, which is made on first use.
 
         `ignore` holds for this use alone. `gpu` and the other options stay with the clock.
         """
@@ -80,12 +80,12 @@ class Timer:
         if gpu is not None:
             clock.gpu = gpu
         if options:
-            clock._options = Options(**(self._options | options))
+            clock.set_options(**(self._options | options))
         return clock
 
     def disable(self, clock_names: Iterable[Hashable] | None = None) -> None:
         """Switch off some clocks, or all there are, until `clock(name, ignore=False)`."""
-        for name in _names(clock_names, self.clocks):
+        for name in _chosen_names(clock_names, self.clocks):
             self._disabled.add(name)
             self.clocks[name].ignore = True
 
@@ -95,7 +95,7 @@ class Timer:
             self._times, self.clocks, self._disabled = {}, {}, set()
             return
         pending.settle()
-        for name in _names(keys, {**self._times, **self.clocks}):
+        for name in _chosen_names(keys, {**self._times, **self.clocks}):
             self._times.pop(name, None)
             self.clocks.pop(name, None)
             self._disabled.discard(name)
@@ -105,14 +105,14 @@ class Timer:
         clock_names: Iterable[Hashable] | None = None,
         map_funcs: Mapping[Any, Callable[[float], float]] | None = None,
     ) -> Stats:
-        """Each clock's `mean`, sample `std` and `n`. What too few durations cannot give is NaN.
+        """Return each clock's `mean`, sample `std` and `n`, with NaN if it has too few durations.
 
         `map_funcs` converts a clock's durations first: `{"forward": lambda s: batch_size / s}`.
         """
         times, convert = self.times, map_funcs or {}
         return {
             name: _moments([float(convert.get(name, float)(seconds)) for seconds in times[name]])
-            for name in _names(clock_names, times)
+            for name in _chosen_names(clock_names, times)
         }
 
     def display(
@@ -122,17 +122,15 @@ class Timer:
         sort_keys_func: Callable[[Any], Any] | None = None,
         stats: Stats | None = None,
     ) -> str:
-        """`stats` as text, a line for each clock: `forward : 0.251 ± 0.027 (n=10)`."""
+        """Return `stats` as text, a line for each clock: `forward : 0.251 ± 0.027 (n=10)`."""
         stats = self.stats(clock_names) if stats is None else stats
         names = sorted(stats, key=sort_keys_func) if sort_keys_func else list(stats)
-        columns = (
-            _padded([str(name) for name in names], str.ljust),
-            _padded([f"{stats[name]['mean']:.{precision}f}" for name in names], str.rjust),
-            _padded([f"{stats[name]['std']:.{precision}f}" for name in names], str.rjust),
-            _padded([str(stats[name]["n"]) for name in names], str.rjust),
-        )
+        labels = _padded([str(name) for name in names], str.ljust)
+        means = _padded([f"{stats[name]['mean']:.{precision}f}" for name in names], str.rjust)
+        stds = _padded([f"{stats[name]['std']:.{precision}f}" for name in names], str.rjust)
+        counts = _padded([str(stats[name]["n"]) for name in names], str.rjust)
         lines = []
-        for name, label, mean, std, count in zip(names, *columns, strict=True):
+        for name, label, mean, std, count in zip(names, labels, means, stds, counts, strict=True):
             spread = f"± {std}" if stats[name]["n"] > 1 else " " * (len(std) + 2)
             lines.append(f"{label} : {mean} {spread} (n={count})")
         return "\n".join(lines)
@@ -142,8 +140,8 @@ class Timer:
         return f"Timer(gpu={self.gpu}, ignore={self.ignore}, times={counts})"
 
 
-def _names(chosen: Iterable[Hashable] | None, known: Iterable[Hashable]) -> list[Hashable]:
-    """The known names that were chosen, in their own order. A string is one name."""
+def _chosen_names(chosen: Iterable[Hashable] | None, known: Iterable[Hashable]) -> list[Hashable]:
+    """Return the known names that were chosen, in their own order. A string is one name."""
     if chosen is None:
         return list(known)
     wanted = {chosen} if isinstance(chosen, str) else set(chosen)
@@ -168,7 +166,7 @@ TIMER = Timer()
 
 
 def get_global_timer() -> Timer:
-    """The timer that `timeit` uses unless it is given another."""
+    """Return the timer that `timeit` uses unless it is given another."""
     return TIMER
 
 
@@ -211,6 +209,6 @@ def timeit(
         def clock() -> Clock:
             return (TIMER if timer is None else timer).clock(label, gpu=gpu, **options)
 
-        return timed(function, clock, lambda: clock()._new_call())
+        return timed(function, clock, lambda: clock().new_call())
 
     return decorate

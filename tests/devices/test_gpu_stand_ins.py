@@ -8,7 +8,6 @@ from types import SimpleNamespace as Namespace
 import pytest
 
 from truelap import Clock, clock, devices
-from truelap.timing import lull
 
 
 class Gpus:
@@ -63,7 +62,7 @@ def gpus(request, monkeypatch):
     monkeypatch.setattr(devices, "_modules_seen", 0)
     monkeypatch.setattr(devices, "_may_wake_at_once", True)
     monkeypatch.setattr(devices.cupy, "_is_active", gpus.with_context.__contains__)
-    monkeypatch.setattr(lull, "until", 0.0)
+    monkeypatch.setattr(devices, "absent_until", 0.0)
     return gpus
 
 
@@ -95,7 +94,7 @@ def test_a_tight_loop_seldom_asks_a_driver_that_is_slow_to_start(gpus, monkeypat
     torch, asked, now = sys.modules["torch"], [], [1.0]
     torch._C._cuda_init = None
     torch.cuda.is_initialized = lambda: asked.append(None) or bool(gpus.with_context)
-    for module in (lull, clock):
+    for module in (devices, clock):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
     for _ in range(10):
         with Clock(gpu=True):

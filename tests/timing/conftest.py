@@ -3,10 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 import truelap
-from truelap import clock, devices
-from truelap.devices import notices
+from truelap import clock, devices, errors
 from truelap.devices.overhead import overhead
-from truelap.timing import laps, lull, stopwatch
+from truelap.timing import laps, stopwatch
 
 
 class Simulated:
@@ -54,14 +53,19 @@ class Simulated:
 @pytest.fixture
 def sim(monkeypatch):
     sim = Simulated()
+
+    def in_use():
+        devices._may_wake_at_once = sim.is_imported
+        return (sim,) if sim.awake else ()
+
     monkeypatch.setattr(stopwatch, "perf_counter_ns", lambda: sim.now)
-    for module in (clock, laps, lull):
+    for module in (clock, laps, devices):
         monkeypatch.setattr(module, "perf_counter", lambda: sim.now / 1e9)
-    monkeypatch.setattr(devices, "in_use", lambda: (sim,) if sim.awake else ())
-    monkeypatch.setattr(devices, "may_wake_at_once", lambda: sim.is_imported)
-    monkeypatch.setattr(lull, "until", -1.0)
+    monkeypatch.setattr(devices, "in_use", in_use)
+    monkeypatch.setattr(devices, "_may_wake_at_once", True)
+    monkeypatch.setattr(devices, "absent_until", -1.0)
     monkeypatch.setattr(overhead, "ns", 0)
-    monkeypatch.setattr(notices, "_said", set())
+    monkeypatch.setattr(errors, "_warned", set())
     truelap.laps(reset=True)
     yield sim
     truelap.laps(reset=True)

@@ -108,7 +108,7 @@ def test_peak_memory_survives_an_inner_reset(sim):
 
 def test_nvtx_ranges(sim, monkeypatch):
     ended = []
-    monkeypatch.setattr("truelap.devices.nvtx._package", lambda: None)
+    monkeypatch.setattr("truelap.timing.call._nvtx_package", lambda: None)
     monkeypatch.setattr(torch.cuda.nvtx, "range_start", str.upper)
     monkeypatch.setattr(torch.cuda.nvtx, "range_end", ended.append)
     with lap("a", nvtx=True), lap("b"):
@@ -136,7 +136,7 @@ def test_a_flood_of_short_calls_keeps_its_count_total_and_quantiles():
 
 @pytest.mark.parametrize("pause_ms", [0, 1])
 def test_a_long_relay_of_overlapping_laps_leaves_little_behind(sim, monkeypatch, pause_ms):
-    monkeypatch.setattr("truelap.timing.tree._BATCH", 10)
+    monkeypatch.setattr("truelap.timing.tree._BATCH_SIZE", 10)
     monkeypatch.setattr("truelap.timing.tree._nodes", deque())
     monkeypatch.setattr("truelap.timing.tree._root.children", {})
     sim.is_imported = False

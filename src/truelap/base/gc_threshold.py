@@ -1,4 +1,4 @@
-"""Keep Python's cycle collector out of the way of a report."""
+"""Keep Python's cycle collector from slowing a report down."""
 
 import gc
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 @contextmanager
 def seldom_collected() -> Iterator[None]:
-    """Imports make many objects and no garbage, and would set off several full collections."""
+    """Collect less often in a block. Imports would set off full collections that free nothing."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS if usual[0] else 0)
     try:

@@ -1,4 +1,4 @@
-"""What a result was measured on, so that a later diff can tell whether that has changed."""
+"""Describe the machine behind a result, so that a later diff can tell whether it has changed."""
 
 import os
 import platform
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def machine() -> dict[str, object]:
-    """The name and the processor of this machine."""
+    """Return this machine's name, processor and number of cores."""
     return {"host": platform.node(), "processor": _processor(), "cores": os.cpu_count()}
 
 

@@ -1,17 +1,47 @@
-"""Wait for a device. Nothing here imports a framework, or initialises a device.
+"""Find the devices in use and wait for them, without importing a framework or starting a device.
 
-A framework's file has `MODULE`, and `watch(module)`, which gives None if the framework has no
-asynchronous device, or else two functions: a very cheap "has it woken?", and its devices in use.
-Its `wakes_slowly(module)` says whether waking is sure to take milliseconds.
+Each module in `FRAMEWORKS` defines three names. `MODULE` is the framework's import name.
+`watch(module)` returns None if it has no asynchronous device, or else two functions: a very cheap
+test of whether a device has woken (been initialised), and one that lists the devices in use.
+`wakes_slowly(module)` says whether that initialisation is sure to take milliseconds.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from sys import modules
+from time import perf_counter
+from typing import Any, Protocol
 
 from truelap.devices import cupy, jax, torch
-from truelap.devices.protocol import Device, Timestamp
 
-__all__ = ["Device", "Timestamp", "in_use", "peak_memory", "reset_peak_memory", "synchronize"]
+
+class Device(Protocol):
+    """Anything that runs work after the call that queued it has returned.
+
+    Pass one to a clock or a lap as `device=`. Only `synchronize` is needed. These add more:
+
+    - `timestamp()` queues a `Timestamp` without waiting, for `mode="events"`; None if it cannot.
+    - `is_capturing()` is true while work is recorded for later, and a wait would be an error.
+    - `peak_memory()` and `reset_peak_memory()` give `memory=True` its bytes.
+
+    >>> class Queue:
+    ...     def synchronize(self):
+    ...         queue.finish()
+    >>> with truelap.lap("kernel", device=Queue()): ...
+    """
+
+    def synchronize(self) -> object:
+        """Return once all the work queued so far is done."""
+
+
+class Timestamp(Protocol):
+    """A marker in a device's queue, such as a CUDA event, that records when it is reached."""
+
+    def is_ready(self) -> bool:
+        """Return whether the device has reached the marker. This must not wait."""
+
+    def ns_since(self, earlier: "Timestamp", /) -> int:
+        """Wait for the marker, and return the time since an earlier one on the same device."""
+
 
 FRAMEWORKS = (torch, cupy, jax)
 
@@ -19,9 +49,13 @@ _watched: list[tuple[Callable[[], object], Callable[[], Sequence[Device]]]] = []
 _modules_seen = 0
 _may_wake_at_once = True
 
+_RECHECK_SECONDS = 2e-4  # Far less than it takes to import a framework, or to start CUDA or JAX.
+absent_until = 0.0
+"""Up to this reading of `perf_counter`, no device can be in use, so a lap need not look for one."""
+
 
 def in_use() -> tuple[Device, ...]:
-    """The devices that the program has used so far."""
+    """Return the devices that the program has used so far."""
     # A framework, or a back end for one, can arrive only with a new module.
     if len(modules) != _modules_seen:
         _look_for_frameworks()
@@ -34,13 +68,21 @@ def in_use() -> tuple[Device, ...]:
     return found
 
 
-def may_wake_at_once() -> bool:
-    """Whether the last `in_use` saw a framework whose device could be in use a moment later."""
-    return _may_wake_at_once
+def any_in_use() -> bool:
+    """Return whether a device is in use. If none can be for a moment, move `absent_until` on.
+
+    That spares a tight loop this search, which would add a third to an empty lap.
+    """
+    global absent_until
+    if in_use():
+        return True
+    if not _may_wake_at_once:
+        absent_until = perf_counter() + _RECHECK_SECONDS
+    return False
 
 
 def reachable(devices: Iterable[Device]) -> tuple[Device, ...]:
-    """The same devices, or none during a graph capture, which one wait can ruin."""
+    """Return the devices that are safe to wait for: none in a graph capture, which a wait ruins."""
     devices = tuple(devices)
     return () if any(ask(device, "is_capturing") for device in devices) else devices
 
@@ -52,21 +94,21 @@ def synchronize() -> None:
 
 
 def reset_peak_memory(devices: Iterable[Device] | None = None) -> None:
-    """Have `peak_memory` count from now."""
+    """Make `peak_memory` count from now, on these devices or on all those in use."""
     for device in in_use() if devices is None else devices:
         ask(device, "reset_peak_memory")
 
 
 def peak_memory(devices: Iterable[Device] | None = None) -> int | None:
-    """The most bytes allocated on any one device since the reset, where a device can tell."""
+    """Return the most bytes allocated on any one device since the reset, or None if unknown."""
     peaks = (ask(device, "peak_memory") for device in (in_use() if devices is None else devices))
     return max((peak for peak in peaks if isinstance(peak, int)), default=None)
 
 
-def ask(device: Device, method: str) -> object:
-    """Call an optional part of the protocol. None where the device lacks it."""
-    found = getattr(device, method, None)
-    return found() if found else None
+def ask(device: Device, method: str) -> Any:
+    """Call an optional method of a `Device`. Return None if the device lacks it."""
+    bound = getattr(device, method, None)
+    return bound() if bound else None
 
 
 def _look_for_frameworks() -> None:

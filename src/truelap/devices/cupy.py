@@ -10,17 +10,17 @@ MODULE = "cupy"
 
 
 def watch(cupy: ModuleType) -> tuple[Callable[[], object], Callable[[], list["CuPy"]]]:
-    """How to tell that this thread has a CUDA context, and to list the devices that have one."""
+    """Return a test for a CUDA context on this thread, and a function that lists devices in use."""
     return partial(_has_context, cupy.cuda.driver), partial(_in_use, cupy)
 
 
 def wakes_slowly(cupy: ModuleType) -> bool:
-    """No: a thread can take up a context that another has made."""
+    """Return False, because a thread can adopt at once a context that another has made."""
     return False
 
 
 def _has_context(driver: Any) -> bool:
-    """Asks the driver, because any call of the runtime would initialise it."""
+    """Ask the driver for a context, because any call of the runtime would initialise CUDA."""
     try:
         return bool(driver.ctxGetCurrent())
     except (RuntimeError, OSError):
@@ -34,10 +34,10 @@ def _in_use(cupy: ModuleType) -> list["CuPy"]:
 
 
 def _is_active(index: int) -> bool:
-    """Whether a device has a primary context. CuPy does not wrap the driver's call for that."""
+    """Return whether a device has a primary context. CuPy does not wrap that driver call."""
     import ctypes
 
-    if (driver := _driver()) is None:
+    if (driver := _load_driver()) is None:
         return False
     flags, active = ctypes.c_uint(), ctypes.c_int()
     failed = driver.cuDevicePrimaryCtxGetState(index, ctypes.byref(flags), ctypes.byref(active))
@@ -45,7 +45,7 @@ def _is_active(index: int) -> bool:
 
 
 @cache
-def _driver() -> Any:
+def _load_driver() -> Any:
     import ctypes
 
     try:
@@ -55,7 +55,7 @@ def _driver() -> Any:
 
 
 class CuPy:
-    """One device. CuPy's memory pool keeps no peak."""
+    """One CUDA device. It reports no peak memory, because CuPy's memory pool keeps none."""
 
     def __init__(self, cupy: ModuleType, index: int) -> None:
         self._cuda, self._index = cupy.cuda, index
@@ -64,16 +64,16 @@ class CuPy:
         return f"CuPy's device {self._index}"
 
     def synchronize(self) -> None:
-        """Wait for all of its streams."""
+        """Wait for all of the device's streams."""
         self._cuda.Device(self._index).synchronize()
 
     def is_capturing(self) -> bool:
-        """Whether its current stream is capturing a graph."""
+        """Return whether the device's current stream is capturing a graph."""
         with self._cuda.Device(self._index):
             return bool(self._cuda.get_current_stream().is_capturing())
 
     def timestamp(self) -> "_Event":
-        """An event on its current stream."""
+        """Record an event on the device's current stream."""
         with self._cuda.Device(self._index):
             return _Event(self._cuda)
 

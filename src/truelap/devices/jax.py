@@ -18,35 +18,36 @@ _CALLBACKS = tuple(os.path.join("jax", "_src", name) for name in ("callback.py",
 _IDLE_NS = 1_000_000
 """A sentinel's first run takes less than this, unless it is behind other work."""
 
-_forked_awake = False
+_forked_after_init = False
 
 
 def is_initialised() -> bool:
-    """Whether the program has started a JAX back end."""
+    """Return whether the program has started a JAX back end."""
     return bool(getattr(sys.modules.get(_BRIDGE), "_backends", None))
 
 
 def watch(jax: ModuleType) -> tuple[Callable[[], object], Callable[[], list["Jax"]]]:
-    """How to tell that a back end has started, and the one object that stands for its devices."""
+    """Return a test for a started back end, and a function that lists the one `Jax` device."""
     is_awake = partial(getattr, jax._src.xla_bridge, "_backends")
-    return is_awake, lambda: [] if _forked_awake else [_all(jax)]
+    return is_awake, lambda: [] if _forked_after_init else [_shared_device(jax)]
 
 
 def wakes_slowly(jax: ModuleType) -> bool:
-    """Yes: a back end starts its client and its threads."""
+    """Return True, because a back end must start its client and its threads."""
     return True
 
 
 def synchronize(jax: ModuleType) -> None:
     """Wait for all queued work."""
-    _all(jax).synchronize()
+    _shared_device(jax).synchronize()
 
 
 class Jax:
-    """All of JAX's devices.
+    """All of JAX's devices, as one `Device`.
 
-    JAX has no call that waits for them. Live arrays miss a result that was dropped, and a
-    sentinel at the back of a queue misses other threads and transfers, so this waits for both.
+    JAX has no call that waits for them, so this waits for two things: every live array, and a
+    sentinel, a tiny computation put at the back of each queue. Live arrays alone would miss a
+    result that was dropped, and sentinels alone would miss other threads and transfers.
     """
 
     def __init__(self, jax: ModuleType) -> None:
@@ -58,28 +59,29 @@ class Jax:
         return "JAX"
 
     def synchronize(self) -> None:
-        """Wait. What follows the end of the work, a search or a compilation, is overhead."""
+        """Wait for all work. Searching and compiling after it has ended count as overhead."""
         with self._jax.profiler.TraceAnnotation(OWN_WAIT):
             local = self._local_devices()
-            for done in [self._sentinels[it]() for it in local if it in self._sentinels]:
-                _wait(done)
+            queued = [self._sentinels[device]() for device in local if device in self._sentinels]
+            for result in queued:
+                _wait_for_array(result)
             idle_since = perf_counter_ns()
             arrays = self._jax.live_arrays()
             for array in arrays:
-                if _wait(array):
+                if _wait_for_array(array):
                     idle_since = perf_counter_ns()
             if new := self._newly_used(local, arrays):
-                self._sentinels |= {device: self._compile(device) for device in new}
+                self._sentinels |= {device: self._compile_sentinel(device) for device in new}
                 for device in new:
                     sent = perf_counter_ns()
-                    _wait(self._sentinels[device]())
+                    _wait_for_array(self._sentinels[device]())
                     if perf_counter_ns() - sent > _IDLE_NS:
                         idle_since = perf_counter_ns()
             del arrays
         overhead.ns += perf_counter_ns() - idle_since
 
     def is_capturing(self) -> bool:
-        """While `jit` traces, nothing runs. In a callback, a wait would be for its own caller."""
+        """Return whether `jit` is tracing, so nothing runs, or a wait would deadlock a callback."""
         trace = self._jax._src.core.trace_ctx.trace
         while trace is not None:
             if type(trace).__name__ == "DynamicJaxprTrace":
@@ -91,32 +93,34 @@ class Jax:
         return frame is not None
 
     def reset_peak_memory(self) -> None:
-        """JAX's peak cannot be reset, so note where it stands."""
+        """Note each device's peak so far, because JAX cannot reset it."""
         self._peaks_at_reset = self._peaks()
 
     def peak_memory(self) -> int | None:
-        """Known only where it is a new record for the process."""
+        """Return the peak since the reset, which is known only if it is the process's highest."""
         before = self._peaks_at_reset
         risen = (peak for device, peak in self._peaks().items() if peak > before.get(device, 0))
         return max(risen, default=None)
 
     def _peaks(self) -> dict[Any, int]:
         stats = {device: device.memory_stats() or {} for device in self._local_devices()}
-        return {device: it.get("peak_bytes_in_use", 0) for device, it in stats.items()}
+        return {device: memory.get("peak_bytes_in_use", 0) for device, memory in stats.items()}
 
     def _local_devices(self) -> list[Any]:
         backends = list(sys.modules[_BRIDGE]._backends.values())
         return [device for backend in backends for device in backend.local_devices()]
 
     def _newly_used(self, local: list[Any], arrays: list[Any]) -> list[Any]:
-        """A first allocation reserves most of a GPU, so a sentinel goes only where arrays are."""
+        """Return the devices that the program has used, and that have no sentinel yet."""
+        # A first allocation reserves most of a GPU, so a sentinel goes only where arrays are.
         unseen = [device for device in local if device not in self._sentinels]
         used = {device for device in unseen if device.platform == "cpu"}
         if len(used) < len(unseen):
-            used.update(*(it.addressable_devices for it in {array.sharding for array in arrays}))
+            shardings = {array.sharding for array in arrays}
+            used.update(*(sharding.addressable_devices for sharding in shardings))
         return [device for device in unseen if device in used]
 
-    def _compile(self, device: Any) -> Any:
+    def _compile_sentinel(self, device: Any) -> Any:
         jax = self._jax
 
         def nothing() -> Any:
@@ -131,24 +135,24 @@ class Jax:
             return jax.jit(nothing, out_shardings=placed).lower().compile()
 
 
-_all = cache(Jax)
+_shared_device = cache(Jax)
 
 
-def _wait(array: Any) -> bool:
-    """Wait for an array, and say whether there was any need."""
+def _wait_for_array(array: Any) -> bool:
+    """Wait for an array, and return whether it was still being computed."""
     try:
         if array.is_ready():
             return False
         array.block_until_ready()
-    except RuntimeError:  # A failed computation is the program's to find; an array can be donated.
+    except RuntimeError:  # The array was donated, or its failure is for the program to find.
         return False
     return True
 
 
 def _after_fork() -> None:
-    """A child has none of XLA's threads, so it would wait for ever."""
-    global _forked_awake
-    _forked_awake = is_initialised()
+    """Stop waiting in a forked child, which has none of XLA's threads and would wait for ever."""
+    global _forked_after_init
+    _forked_after_init = is_initialised()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,16 +1,16 @@
-"""A PyOpenCL command queue: the whole of the device protocol that `mode="events"` needs."""
+"""PyOpenCL's command queues. This is also the shortest example of a device with timestamps."""
 
 import sys
 from typing import Any
 
 
-def is_queue(thing: object) -> bool:
-    """Whether something given as `device=` is a command queue."""
-    return isinstance(thing, getattr(sys.modules.get("pyopencl"), "CommandQueue", ()))
+def is_queue(candidate: object) -> bool:
+    """Return whether the value given as `device=` is a PyOpenCL command queue."""
+    return isinstance(candidate, getattr(sys.modules.get("pyopencl"), "CommandQueue", ()))
 
 
 class OpenCL:
-    """One queue. It gives timestamps if it was made with profiling enabled."""
+    """One command queue. It has timestamps if it was made with profiling enabled."""
 
     def __init__(self, queue: Any) -> None:
         self.queue = queue
@@ -23,7 +23,7 @@ class OpenCL:
         self.queue.finish()
 
     def timestamp(self) -> "_Marker | None":
-        """A marker behind the work queued so far."""
+        """Queue a marker behind the work so far. Return None if profiling is off."""
         cl = sys.modules["pyopencl"]
         if not self.queue.properties & cl.command_queue_properties.PROFILING_ENABLE:
             return None

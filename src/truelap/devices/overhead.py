@@ -1,4 +1,4 @@
-"""The time that truelap spends on its own business beside an idle device."""
+"""The time that truelap itself takes while a device is idle, which laps must not count."""
 
 import threading
 
@@ -8,4 +8,4 @@ class _Overhead(threading.local):
 
 
 overhead = _Overhead()
-"""A running total for each thread, which clocks that wait for devices take off their time."""
+"""A running total for each thread. A clock that waits for devices subtracts its growth."""

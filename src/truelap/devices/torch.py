@@ -1,12 +1,13 @@
-"""PyTorch's accelerator, whichever it was built for."""
+"""PyTorch's accelerator, whichever it was built for, and the ranks of `torch.distributed`."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from truelap.devices.notices import say_once
+from truelap.errors import warn_once
 
 MODULE = "torch"
 
@@ -14,13 +15,13 @@ _UNSUPPORTED = "doesn't support"
 
 
 def accelerator(torch: ModuleType) -> str | None:
-    """The device type that this PyTorch can drive, whether or not the machine has one."""
+    """Return the device type that this PyTorch can drive, whether or not the machine has one."""
     device = torch.accelerator.current_accelerator()
     return device.type if device else None
 
 
 def watch(torch: ModuleType) -> tuple[Callable[[], object], Callable[[], list["Torch"]]] | None:
-    """How to tell that the accelerator is initialised, and to list its devices in use."""
+    """Return a test for an initialised accelerator, and a function that lists devices in use."""
     kind = accelerator(torch)
     if kind is None or (backend := getattr(torch, kind, None)) is None:
         return None
@@ -34,7 +35,7 @@ def watch(torch: ModuleType) -> tuple[Callable[[], object], Callable[[], list["T
 
 
 def wakes_slowly(torch: ModuleType) -> bool:
-    """CUDA, ROCm and XPU initialise a driver. Of other back ends nothing is known."""
+    """Return True for CUDA, ROCm and XPU, which start a driver. Of others nothing is known."""
     kind = accelerator(torch)
     return kind in ("cuda", "xpu") and hasattr(torch._C, f"_{kind}_init")
 
@@ -48,15 +49,32 @@ def synchronize(torch: ModuleType) -> None:
                 device.synchronize()
 
 
+def initialized() -> bool:
+    """Return whether this process has joined a `torch.distributed` group."""
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
+
+
+def get_world_size() -> int:
+    """Return the number of ranks, which is 1 outside a distributed job."""
+    return int(sys.modules["torch.distributed"].get_world_size()) if initialized() else 1
+
+
+def wait_for_ranks() -> None:
+    """Wait at a barrier for every other rank, if there are any."""
+    if get_world_size() > 1:
+        sys.modules["torch.distributed"].barrier()
+
+
 def _holds_metal_memory(mps: Any) -> bool:
-    """MPS has no flag for this. Its allocator keeps what it has had, even for dropped tensors."""
+    """Return whether MPS is in use. It has no flag, but keeps even dropped tensors' memory."""
     if not mps.is_available() or mps._is_in_bad_fork():
         return False
     return bool(mps.current_allocated_memory() or mps.driver_allocated_memory() > 1 << 22)
 
 
 def _in_use(torch: ModuleType, kind: str) -> list["Torch"]:
-    """Touching any other device would make a context on it."""
+    """Return only the devices already used, since touching another would make a context on it."""
     devices = [_device(torch, kind, index) for index in range(torch.accelerator.device_count())]
     if len(devices) == 1 and kind != "cuda":
         return devices
@@ -75,17 +93,17 @@ class Torch:
         return f"{self._kind}:{self._index}"
 
     def is_used(self) -> bool:
-        """Whether it has a context or memory. Where the back end cannot tell, it counts."""
+        """Return whether the device has a context or memory, or True if that cannot be told."""
         if not self._used:
             if self._kind == "cuda":
                 self._used = self._torch._C._cuda_hasPrimaryContext(self._index)
             else:
-                reserved = self._memory("max_memory_reserved")
+                reserved = self._call_allocator("max_memory_reserved")
                 return reserved is None or reserved > 0
         return self._used
 
     def synchronize(self) -> None:
-        """Wait for all of its streams."""
+        """Wait for all of the device's streams."""
         try:
             self._torch.accelerator.synchronize(self._index)
         except RuntimeError as error:
@@ -94,12 +112,12 @@ class Torch:
             if hasattr(self._backend, "synchronize"):
                 self._backend.synchronize()
             else:
-                say_once(f"PyTorch cannot wait for {self}, so clocks time only the host.")
+                warn_once(f"PyTorch cannot wait for {self}, so clocks time only the host.")
 
     def is_capturing(self) -> bool:
-        """Whether this thread is capturing a graph."""
+        """Return whether this thread is capturing a graph."""
         if self._kind == "cuda":
-            # The question is about the current device, and would make a context on an unused one.
+            # PyTorch asks the current device, which would make a context on an unused one.
             current = _device(self._torch, "cuda", self._backend.current_device())
             return current.is_used() and bool(self._backend.is_current_stream_capturing())
         with suppress(AttributeError, RuntimeError):
@@ -107,7 +125,7 @@ class Torch:
         return False
 
     def timestamp(self) -> "_Event | None":
-        """An event on its current stream."""
+        """Record an event on the current stream. Return None if the back end has no events."""
         try:
             event = self._torch.Event(str(self), enable_timing=True)
             event.record(self._torch.accelerator.current_stream(self._index))
@@ -119,14 +137,15 @@ class Torch:
 
     def reset_peak_memory(self) -> None:
         """Reset the allocator's own peak."""
-        self._memory("reset_peak_memory_stats")
+        self._call_allocator("reset_peak_memory_stats")
 
     def peak_memory(self) -> int | None:
-        """The most bytes that tensors have held."""
-        return self._memory("max_memory_allocated")
+        """Return the most bytes that tensors have held since the reset."""
+        return self._call_allocator("max_memory_allocated")
 
-    def _memory(self, function: str) -> int | None:
-        """Older versions have these for each back end only, and some back ends keep no figures."""
+    def _call_allocator(self, function: str) -> int | None:
+        """Call one of PyTorch's memory functions, or return None if the back end has no figures."""
+        # Older versions have these functions only on each back end's own module.
         with suppress(RuntimeError):
             if hasattr(self._backend, function):
                 return getattr(self._backend, function)(self._index)  # type: ignore[no-any-return]

@@ -1,11 +1,17 @@
-"""One call of a lap or a clock, with all that the quick paths leave out."""
+"""One call of a lap or a clock on the slow path: with devices, watchers, pauses or overlaps."""
 
 import os
+import sys
 from collections.abc import Callable
-from threading import get_native_id
+from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
+from threading import get_ident, get_native_id
 from time import time_ns
+from types import ModuleType
+from typing import Generic, TypeVar
 
-from truelap.devices import nvtx
+from truelap.errors import warn_once
 from truelap.timing import pending, tree
 from truelap.timing.options import Options
 from truelap.timing.steps import listeners, safe_point
@@ -13,11 +19,14 @@ from truelap.timing.stopwatch import Stopwatch
 from truelap.timing.tally import Reading
 from truelap.timing.watchers import Stretch, running, watchers
 
+T = TypeVar("T")
+
 
 class Call:
-    """Runs from `start` to `stop`, less the time from each `pause` to its `resume`.
+    """A timed call. It runs from `start` to `stop`, less the time from each `pause` to `resume`.
 
-    A lap is always in the tree. A clock, which has its own `record`, is there under a profile.
+    A lap's call always counts in the lap tree. A clock's call passes its reading to `record`, and
+    counts in the tree only under a profile.
     """
 
     def __init__(
@@ -34,32 +43,32 @@ class Call:
         self._frame: tree.Frame | None = None
         self._node: tree.Node | None = None
         self._stretch: Stretch | None = None
-        self._end_range: Callable[[], object] | None = None
-        self._watched_in: int | None = None
+        self._end_nvtx_range: Callable[[], object] | None = None
+        self._watched_pid: int | None = None
 
     def start(self) -> "Call":
-        """Wait for earlier work, and begin."""
+        """Wait for earlier work, and start counting."""
         if listeners:
             safe_point(is_step=False)
         self._stopwatch.prepare()
         if watchers:
-            self._watched_in = os.getpid()
+            self._watched_pid = os.getpid()
         if watchers or self._record is None:
             self._frame = tree.enter(self._name)
             self._node = self._frame[0]
-        self._run()
+        self._begin_stretch()
         return self
 
     def take_over(self, began: float, frame: tree.Frame | None = None) -> "Call":
-        """Stand for a call that began on a quick path, at this reading of `perf_counter`."""
+        """Continue a call that began on the fast path, at this reading of `perf_counter`."""
         self._frame, self._node = frame, frame[0] if frame else None
         self._stopwatch.resume(round(began * 1e9))
         return self
 
     def resume(self) -> None:
-        """Go on after a pause."""
+        """Start counting again after a pause."""
         self._stopwatch.prepare()
-        self._run()
+        self._begin_stretch()
 
     def pause(self) -> None:
         """Stop counting, once the work queued so far is done."""
@@ -68,14 +77,14 @@ class Call:
         finally:
             if stretch := self._stretch:
                 self._stretch, now = None, time_ns()
-                if running.pop(stretch, True) is None:
+                if running.pop(stretch, True) is None:  # A forked child no longer has it.
                     for watcher in tuple(watchers):
                         watcher.ended(stretch, now)
-            if self._end_range:
-                self._end_range()
+            if self._end_nvtx_range:
+                self._end_nvtx_range()
 
     def stop(self) -> None:
-        """End, and record now or when the timestamps are in."""
+        """End the call, and record it now or when its timestamps are in."""
         try:
             self.pause()
         finally:
@@ -87,27 +96,71 @@ class Call:
             self.resolve()
 
     def is_ready(self) -> bool:
-        """Whether `resolve` would return at once."""
+        """Return whether `resolve` would return at once."""
         return self._stopwatch.is_ready()
 
     def resolve(self) -> None:
-        """Record the figures."""
+        """Wait for any timestamps, and give the reading to the tree, watchers and `record`."""
         self.reading = reading = self._stopwatch.reading()
         if self._node:
             self._node.add(reading)
             # A call that spans a fork is the parent's.
-            if watchers and self._watched_in == os.getpid():
+            if watchers and self._watched_pid == os.getpid():
                 for watcher in tuple(watchers):
                     watcher.measured(self._node.path, reading)
         if self._record:
             self._record(reading)
 
-    def _run(self) -> None:
+    def _begin_stretch(self) -> None:
         if self._options.nvtx:
-            self._end_range = nvtx.open_range(self._name)
+            self._end_nvtx_range = _open_nvtx_range(self._name)
         if watchers:
             self._stretch = stretch = Stretch(self._name, get_native_id(), time_ns())
             running[stretch] = None
             for watcher in tuple(watchers):
                 watcher.began(stretch)
         self._stopwatch.resume()
+
+
+class Overlaps(dict[object, list[T]], Generic[T]):
+    """The calls that began while their clock was running, as a stack for each thread or task."""
+
+    def push(self, call: T) -> None:
+        """Add a call of this thread or task."""
+        self.setdefault(_task_or_thread(), []).append(call)
+
+    def take(self, *, from_any: bool) -> T | None:
+        """Pop this thread or task's latest call or, failing that and if `from_any`, another's."""
+        owner = _task_or_thread()
+        if owner not in self and from_any:
+            owner = next(reversed(list(self)), None)
+        if not (stack := self.get(owner)):
+            return None
+        if len(stack) == 1:
+            del self[owner]
+        return stack.pop()
+
+
+def _task_or_thread() -> object:
+    asyncio = sys.modules.get("asyncio")
+    task = asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+    return task or get_ident()
+
+
+def _open_nvtx_range(name: str) -> Callable[[], object] | None:
+    """Start a range for Nsight, and return what ends it. Unlike pushed ones, these may overlap."""
+    if nvtx := _nvtx_package():
+        return partial(nvtx.end_range, nvtx.start_range(name))
+    if nvtx := sys.modules.get("torch.cuda.nvtx"):
+        with suppress(RuntimeError):  # A build without CUDA.
+            return partial(nvtx.range_end, nvtx.range_start(name))
+    warn_once("nvtx=True does nothing here: it needs PyTorch for CUDA, or `pip install nvtx`.")
+    return None
+
+
+@cache
+def _nvtx_package() -> ModuleType | None:
+    try:
+        return import_module("nvtx")
+    except ImportError:
+        return None

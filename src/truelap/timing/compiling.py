@@ -1,10 +1,10 @@
-"""Keeping out of `torch.compile`'s graphs, at no cost to code that is not being compiled."""
+"""Keep laps and clocks out of `torch.compile`'s graphs, at no cost to code that is not compiled."""
 
 import sys
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
-F = TypeVar("F", bound=Callable[..., object])
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def when_compiled(stand_in: Callable[..., object]) -> Callable[[F], F]:
@@ -21,15 +21,15 @@ def when_compiled(stand_in: Callable[..., object]) -> Callable[[F], F]:
 
 
 def nothing(*args: object, **kwargs: object) -> None:
-    """The stand-in for a function that returns nothing."""
+    """Do nothing. This stands in for a function that returns None."""
 
 
 def itself(self: object) -> object:
-    """The stand-in for a method that returns its object."""
+    """Return `self`. This stands in for a method that does."""
     return self
 
 
 def is_in_compiled_call() -> bool:
-    """Whether this is an eager part of a compiled function, whose other parts skip clocks."""
+    """Return whether this is an eager part of a compiled function, whose graphs skip clocks."""
     frames = sys.modules.get("torch._C._dynamo.eval_frame")
     return bool(frames and getattr(frames, "get_eval_frame_callback", nothing)())

@@ -1,22 +1,21 @@
-"""Timing every call of a function, whichever kind of function it is."""
+"""Wrap a function, coroutine or generator so that each call of it is timed."""
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from truelap.timing.call import Call
-from truelap.timing.compiling import when_compiled
+from truelap.timing.compiling import F, when_compiled
 from truelap.timing.tree import current
 
-F = TypeVar("F", bound=Callable[..., Any])
-
+AnyGenerator = Generator[Any, Any, Any]
 Block = Callable[[], AbstractContextManager[object]]
 NewCall = Callable[[], Call | None]
 
 
 def name_of(function: Callable[..., object], attribute: str) -> str:
-    """A function's `__name__` or `__qualname__`. A partial or a callable object has neither."""
+    """Return a function's `__name__` or `__qualname__`, also for a partial or a callable object."""
     function = getattr(function, "func", function)
     return getattr(function, attribute, type(function).__name__)
 
@@ -36,26 +35,26 @@ def timed(function: F, block: Block, new_call: NewCall) -> F:
         with block():
             return await function(*args, **kwargs)
 
-    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        return (yield from _drive(function(*args, **kwargs), new_call))
+    def generator(*args: Any, **kwargs: Any) -> AnyGenerator:
+        return (yield from _timed_generator(function(*args, **kwargs), new_call))
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         inner = function(*args, **kwargs)
-        advance, given = inner.asend, None
+        advance, sent = inner.asend, None
         with _pausable(new_call()) as paused:
             while True:
                 try:
-                    item = await advance(given)
+                    item = await advance(sent)
                 except StopAsyncIteration:
                     return
                 try:
                     with paused():
-                        advance, given = inner.asend, (yield item)
+                        advance, sent = inner.asend, (yield item)
                 except GeneratorExit:
                     await inner.aclose()
                     raise
                 except BaseException as error:
-                    advance, given = inner.athrow, error
+                    advance, sent = inner.athrow, error
 
     kinds = (
         (inspect.iscoroutinefunction, coroutine),
@@ -66,34 +65,34 @@ def timed(function: F, block: Block, new_call: NewCall) -> F:
     return cast(F, wraps(function)(wrapper))
 
 
-def _untimed(inner: Generator[Any, Any, Any], new_call: NewCall) -> Generator[Any, Any, Any]:
+def _untimed(inner: AnyGenerator, new_call: NewCall) -> AnyGenerator:
     return inner
 
 
 @when_compiled(_untimed)
-def _drive(inner: Generator[Any, Any, Any], new_call: NewCall) -> Generator[Any, Any, Any]:
+def _timed_generator(inner: AnyGenerator, new_call: NewCall) -> AnyGenerator:
     advance: Callable[[Any], Any] = inner.send
-    given = None
+    sent = None
     with _pausable(new_call()) as paused:
         while True:
             try:
                 # In a list, so that this frame does not keep a batch alive while the next is made.
-                item = [advance(given)]
+                item = [advance(sent)]
             except StopIteration as end:
                 return end.value
             try:
                 with paused():
-                    advance, given = inner.send, (yield item.pop())
+                    advance, sent = inner.send, (yield item.pop())
             except GeneratorExit:
                 inner.close()
                 raise
             except BaseException as error:
-                advance, given = inner.throw, error
+                advance, sent = inner.throw, error
 
 
 @contextmanager
 def _pausable(call: Call | None) -> Iterator[Block]:
-    """Run a call. During a pause, the consumer's laps are not inside the generator's."""
+    """Run a call, and yield a block that pauses it and puts the consumer's laps outside it."""
     outside = current.get()
 
     @contextmanager

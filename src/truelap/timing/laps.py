@@ -1,4 +1,4 @@
-"""`truelap.lap`: the everyday clock."""
+"""`truelap.lap`, which times a block or a function and counts it in the process's lap tree."""
 
 import os
 import sys
@@ -8,13 +8,13 @@ from functools import partial
 from time import perf_counter
 from typing import Any, Literal, Unpack, overload
 
+from truelap import devices
 from truelap.errors import TruelapError
-from truelap.timing import lull, tree
-from truelap.timing.call import Call
-from truelap.timing.compiling import is_in_compiled_call, itself, nothing, when_compiled
-from truelap.timing.decorate import F, name_of, timed
+from truelap.timing import tree
+from truelap.timing.call import Call, Overlaps
+from truelap.timing.compiling import F, is_in_compiled_call, itself, nothing, when_compiled
+from truelap.timing.decorate import name_of, timed
 from truelap.timing.options import PLAIN, Keywords, Options
-from truelap.timing.overlaps import Overlaps
 from truelap.timing.steps import listeners
 from truelap.timing.watchers import watchers
 
@@ -35,9 +35,10 @@ def _no_lap(*args: object, **kwargs: object) -> object:
 
 
 class Lap:
-    """What `lap` returns. With no device, profile or other use at once, it takes a quick path.
+    """The context manager and decorator that `lap` returns.
 
-    Each line of that path costs about 2% of an empty lap: see benchmarks/bench_clocks.py.
+    With no device, profile or overlapping use, `__enter__` and `__exit__` take a fast path, each
+    line of which costs about 2% of an empty lap: see benchmarks/bench_clocks.py.
     """
 
     __slots__ = ("_began", "_frame", "_gpu", "_name", "_options", "_uses")
@@ -46,7 +47,7 @@ class Lap:
         self._name, self._options, self._gpu = name, options, gpu
         self._frame: tree.Frame = [None, None]
         self._uses: Overlaps[Call] | Literal[True] | None = None if options.is_plain else Overlaps()
-        """None while idle, True while on the quick path alone, and else its other calls."""
+        """None while idle, True while only the fast path runs, or else the slow path's calls."""
 
     @when_compiled(itself)
     def __enter__(self) -> "Lap":
@@ -64,14 +65,14 @@ class Lap:
             self._frame = [parent.child(self._checked_name()), outer]
         _make_innermost(self._frame)
         self._began = began = perf_counter()
-        if began > lull.until:
-            self._start_again()
+        if began > devices.absent_until:
+            self._check_devices()
         return self
 
     @when_compiled(nothing)
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         now = perf_counter()
-        if now > lull.until or self._uses is not True:
+        if now > devices.absent_until or self._uses is not True:
             self._stop_slowly(now)
             return
         frame, seconds = self._frame, now - self._began
@@ -83,14 +84,14 @@ class Lap:
         """Make a lap of each call of a function, coroutine or generator."""
         name = self._name or name_of(function, "__qualname__")
         named = Lap(name, self._options, gpu=self._gpu)
-        return timed(function, named._idle, named._new_call)
+        return timed(function, named._idle_lap, named._new_call)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A copy, made with the model that holds it, leaves the tree behind."""
+        """Copy only the name and options, so that copying a model does not copy the lap tree."""
         return partial(type(self), gpu=self._gpu), (self._name, self._options)
 
     @when_compiled(_no_lap)
-    def _idle(self) -> "Lap":
+    def _idle_lap(self) -> "Lap":
         return self if self._uses is None else Lap(self._name, self._options, gpu=self._gpu)
 
     def _new_call(self) -> Call:
@@ -101,10 +102,10 @@ class Lap:
             raise TruelapError('a lap around a block needs a name: `with truelap.lap("forward"):`')
         return self._name
 
-    def _start_again(self) -> None:
-        """Do what is due between lulls, and leave the time that it takes out of the lap."""
+    def _check_devices(self) -> None:
+        """Tidy the tree and look for a device, then restart so that the lap counts neither."""
         tree.tidy()
-        if self._gpu and lull.finds_device():
+        if self._gpu and devices.any_in_use():
             tree.leave(self._frame)
             self._start_call()
         else:
@@ -112,7 +113,7 @@ class Lap:
 
     def _start_call(self) -> None:
         calls: Overlaps[Call] = Overlaps()
-        # No call lies between this test and the assignment, so no thread can come between them.
+        # With no function call between this test and the assignment, threads cannot switch there.
         if self._uses is None or self._uses is True:
             self._uses = calls
         self._uses.push(self._new_call().start())
@@ -120,14 +121,14 @@ class Lap:
     def _stop_slowly(self, now: float) -> None:
         frame, uses = self._frame, self._uses
         node = frame[0]
-        if isinstance(uses, Overlaps) and (call := uses.take(anyones=node is None)):
+        if isinstance(uses, Overlaps) and (call := uses.take(from_any=node is None)):
             call.stop()
         elif node is None:
             if not is_in_compiled_call():
                 raise TruelapError(
                     f"lap {self._name!r} is not running; use it as `with lap(name):`"
                 )
-        elif self._gpu and lull.finds_device():
+        elif self._gpu and devices.any_in_use():
             self._new_call().take_over(self._began, frame).stop()
         else:
             node.recent.append(now - self._began)
@@ -137,8 +138,8 @@ class Lap:
                 self._uses = None
 
 
-class _Off(Lap):
-    """Every lap, under `TRUELAP_DISABLE`."""
+class _DisabledLap(Lap):
+    """The lap that does nothing, which `lap` returns under `TRUELAP_DISABLE`."""
 
     def __enter__(self) -> "Lap":
         return self
@@ -150,11 +151,11 @@ class _Off(Lap):
         return function
 
 
-_OFF = _Off("")
+_DISABLED_LAP = _DisabledLap("")
 
-_latest: dict[object, Lap] = {}
-"""By name, for use again once idle. Without a GIL two threads could claim one, so none is kept."""
-_MOST_KEPT = tree.MOST_NODES if getattr(sys, "_is_gil_enabled", lambda: True)() else 0
+_cached: dict[object, Lap] = {}
+"""Laps by name, reused when idle. Without a GIL two threads could claim one, so none is kept."""
+_MAX_CACHED = tree.MAX_NODES if getattr(sys, "_is_gil_enabled", lambda: True)() else 0
 
 
 @overload
@@ -165,7 +166,7 @@ def lap(name: F, **options: Unpack[LapKeywords]) -> F: ...
 def lap(name: str | Callable[..., Any] = "", **options: Any) -> Any:
     """Time a block or a function, with the work that it queues on any device in use.
 
-    `truelap.laps()` gives the tree of all laps, and a profile shows them beside its operators.
+    `truelap.laps()` returns the tree of all laps, and a profile shows them beside its operators.
 
     >>> with truelap.lap("forward"):
     ...     loss = model(batch)
@@ -179,8 +180,8 @@ def lap(name: str | Callable[..., Any] = "", **options: Any) -> Any:
     """
     if not options:
         try:
-            if (known := _latest[name])._uses is None:
-                return known
+            if (cached := _cached[name])._uses is None:
+                return cached
         except (KeyError, TypeError):
             pass
     return _new_lap(name, **options)
@@ -192,7 +193,7 @@ def _new_lap(name: object, *, gpu: bool = True, **options: Any) -> Any:
         return _new_lap("", gpu=gpu, **options)(name)
     if not isinstance(name, str):
         raise TruelapError(f"a lap's name must be text, not {name!r}; try lap(str(name))")
-    made = _OFF if DISABLED else Lap(str.__str__(name), checked, gpu=gpu)
-    if gpu and not options and (name in _latest or len(_latest) < _MOST_KEPT):
-        _latest[name] = made
-    return made
+    new = _DISABLED_LAP if DISABLED else Lap(str.__str__(name), checked, gpu=gpu)
+    if gpu and not options and (name in _cached or len(_cached) < _MAX_CACHED):
+        _cached[name] = new
+    return new

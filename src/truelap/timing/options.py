@@ -1,4 +1,4 @@
-"""How a lap or a clock times its block."""
+"""The options that say how a lap or a clock times its block."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -10,7 +10,7 @@ Mode = Literal["sync", "events"]
 
 
 class Keywords(TypedDict, total=False):
-    """The options as laps and clocks take them."""
+    """The keyword arguments that laps and clocks accept. `truelap.lap` describes them."""
 
     device: object
     mode: Mode
@@ -20,7 +20,7 @@ class Keywords(TypedDict, total=False):
 
 
 class Options:
-    """The same, checked."""
+    """A validated set of `Keywords`."""
 
     def __init__(
         self,
@@ -41,19 +41,19 @@ class Options:
                 "or 'events' to take its timestamps"
             )
         given: Sequence[object] = device if isinstance(device, (list, tuple)) else [device]
-        self.devices = tuple(_as_device(each) for each in given if each is not None)
+        self.devices = tuple(_as_device(item) for item in given if item is not None)
         self.mode, self.memory, self.nvtx, self.barrier = mode, memory, nvtx, barrier
         self.is_plain = not (self.devices or memory or nvtx or barrier)
-        """Whether two readings of the host's clock are all it takes, with no device in use."""
+        """Whether these options allow the fast path, which only reads the host's clock."""
 
 
-def _as_device(thing: object) -> Device:
-    if opencl.is_queue(thing):
-        return opencl.OpenCL(thing)
-    if callable(getattr(thing, "synchronize", None)):
-        return thing  # type: ignore[return-value]
+def _as_device(device: object) -> Device:
+    if opencl.is_queue(device):
+        return opencl.OpenCL(device)
+    if callable(getattr(device, "synchronize", None)):
+        return device  # type: ignore[return-value]
     raise TruelapError(
-        f"device={thing!r} has no synchronize() method; pass an object that has, or a PyOpenCL "
+        f"device={device!r} has no synchronize() method; pass an object that has, or a PyOpenCL "
         "queue. For PyTorch, JAX and CuPy leave it out: gpu=True finds their devices"
     )
 

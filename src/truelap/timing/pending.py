@@ -1,18 +1,18 @@
-"""Calls that have ended on the host, and whose timestamps the device has yet to reach."""
+"""The queue of calls that have ended on the host, but whose device timestamps are not yet in."""
 
 import os
 from collections import deque
 from threading import RLock
 from typing import Protocol
 
-_MOST = 10_000
+_MAX_PENDING = 10_000
 
 
 class Pending(Protocol):
-    """One such call."""
+    """A call that waits for its timestamps."""
 
     def is_ready(self) -> bool:
-        """Whether `resolve` would return at once."""
+        """Return whether `resolve` would return at once."""
 
     def resolve(self) -> None:
         """Wait for the timestamps, and record the call."""
@@ -20,6 +20,7 @@ class Pending(Protocol):
 
 _queue: deque[Pending] = deque()
 _lock = RLock()
+_inherited: list[object] = []
 
 
 def add(call: Pending) -> None:
@@ -27,7 +28,7 @@ def add(call: Pending) -> None:
     _queue.append(call)
     if _lock.acquire(blocking=False):
         try:
-            while _queue and (len(_queue) > _MOST or _queue[0].is_ready()):
+            while _queue and (len(_queue) > _MAX_PENDING or _queue[0].is_ready()):
                 _queue.popleft().resolve()
         finally:
             _lock.release()
@@ -45,13 +46,11 @@ def settle(last: Pending | None = None) -> None:
 
 
 def _after_fork() -> None:
-    """The calls are the parent's. Freeing their events would touch a device that is, too."""
+    """Set the parent's calls aside, still alive: freeing their events would touch its device."""
     global _queue, _lock
     _inherited.append(_queue)
     _queue, _lock = deque(), RLock()
 
-
-_inherited: list[object] = []
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

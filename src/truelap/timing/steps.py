@@ -1,4 +1,4 @@
-"""The points between pieces of a program's work, at which a profiler can safely act."""
+"""`truelap.step`, and the safe points in a program at which a profile may start or stop."""
 
 from collections.abc import Callable
 
@@ -11,13 +11,13 @@ listeners: list[Listener] = []
 
 
 def listen(listener: Listener) -> Callable[[], None]:
-    """Add a listener, which must not raise. Returns what removes it."""
+    """Add a listener, which must not raise. Return a function that removes it."""
     listeners.append(listener)
     return lambda: listeners.remove(listener)
 
 
 def safe_point(*, is_step: bool) -> None:
-    """Call each listener."""
+    """Tell each listener that the program is between two pieces of work."""
     for listener in tuple(listeners):
         listener(is_step)
 

@@ -1,4 +1,4 @@
-"""From tallies to the figures that people read, for this process or for a recording."""
+"""Turn laps' tallies, from this process or a recording, into the rows of a report."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -20,12 +20,12 @@ FIGURES = {
     "peak_bytes": int,
 }
 
-_SLOW_RATIO = 3
-_SLOW_NS = 1_000_000
+_SLOW_FIRST_RATIO = 3
+_SLOW_FIRST_NS = 1_000_000
 
 
 def as_tree(rows: Iterable[Mapping[str, Any]]) -> list[Row]:
-    """One row for each path, each followed by those inside it. One still running has no calls."""
+    """Return a row for each path, followed by those inside it. A lap still running has 0 calls."""
     tallies: dict[Path, Tally] = {}
     children: dict[Path, dict[Path, None]] = {}
     for row in rows:
@@ -46,25 +46,25 @@ def as_tree(rows: Iterable[Mapping[str, Any]]) -> list[Row]:
     tree = []
     for path in below(()):
         tally = tallies.get(path, Tally())
-        has_share = total and tally.calls and not _is_in_itself(path)
+        has_share = total and tally.calls and not _is_recursive(path)
         share = tally.time_ns / total if has_share else None
         tree.append({"name": path[-1], "path": list(path), "share": share, **_figures(tally)})
     return tree
 
 
 def by_name(rows: Iterable[Mapping[str, Any]]) -> list[Row]:
-    """One row for each name, longest first. A lap inside itself adds a call but no more time."""
+    """Return a row for each name, longest first. A lap inside itself adds a call but no time."""
     tallies: dict[str, Tally] = {}
-    for row in sorted(rows, key=lambda row: _is_in_itself(row["path"])):
-        if _is_in_itself(row["path"]) and row["path"][-1] in tallies:
-            spent = ("time_ns", "host_ns", "device_ns")
-            row = {**row, **{key: row[key] and 0 for key in spent}}
+    for row in sorted(rows, key=lambda row: _is_recursive(row["path"])):
+        if _is_recursive(row["path"]) and row["path"][-1] in tallies:
+            device_ns = None if row["device_ns"] is None else 0
+            row = {**row, "time_ns": 0, "host_ns": 0, "device_ns": device_ns}
         tallies.setdefault(row["path"][-1], Tally()).add_row(row)
     named = [{"name": name, **_figures(tally)} for name, tally in tallies.items()]
     return sorted(named, key=lambda row: (-row["time_ns"], row["name"]))
 
 
-def _is_in_itself(path: Path) -> bool:
+def _is_recursive(path: Path) -> bool:
     return path[-1] in path[:-1]
 
 
@@ -79,7 +79,7 @@ def _figures(tally: Tally) -> Row:
         "median_ns": (low + high) // 2,
         "p95_ns": p95,
         "first_ns": first,
-        "slow_first": first > _SLOW_RATIO * low and first - low > _SLOW_NS,
+        "slow_first": first > _SLOW_FIRST_RATIO * low and first - low > _SLOW_FIRST_NS,
         "host_ns": tally.host_ns,
         "device_ns": tally.device_ns,
         "peak_bytes": tally.peak_bytes,

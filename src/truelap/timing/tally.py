@@ -1,4 +1,4 @@
-"""Any number of timings, in bounded memory."""
+"""Totals and a histogram of any number of timings, in bounded memory."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 Path = tuple[str, ...]
 """A lap's name, after those of the laps around it."""
 
-_DISTINCT = 1024
-_BITS = 7
+_MAX_EXACT_TIMES = 1024
+_KEPT_BITS = 7
 _SHORT_NS = 20_000
-_STRIDE = 61
+_SAMPLING_STRIDE = 61
 """A prime, so that it falls in step with few programs' periods."""
 
 
 class Reading(NamedTuple):
-    """One call. Only timestamps give a `device_ns`."""
+    """The figures of one call. Only timestamps give a `device_ns`."""
 
     time_ns: int
     host_ns: int
@@ -25,7 +25,7 @@ class Reading(NamedTuple):
 
 
 class Tally:
-    """Counts and totals are exact. Quantiles are too, and within 1% after a thousand calls."""
+    """Exact totals of calls. Quantiles are exact for a thousand calls, and then within 1%."""
 
     def __init__(self) -> None:
         self.calls = self.time_ns = self.host_ns = self.waited_ns = 0
@@ -33,42 +33,42 @@ class Tally:
         self.device_ns: int | None = None
         self.peak_bytes: int | None = None
         self._times: Counter[int] = Counter()
-        self._room = _DISTINCT
+        self._max_times = _MAX_EXACT_TIMES
 
     def add(self, reading: Reading) -> None:
         """Count one call."""
-        self._add_totals(1, reading.time_ns, *reading)
+        self._add_totals(1, reading.time_ns, reading)
         self._times[reading.time_ns] += 1
-        self._keep_small()
+        self._compact()
 
     def add_seconds(self, times: list[float]) -> None:
         """Count calls that involved no device."""
         if not times:
             return
         calls, total = len(times), round(sum(times) * 1e9)
-        # Ranking each of very many, very short calls would add a tenth to their cost.
-        is_flood = self.calls > _DISTINCT and calls > _DISTINCT and total < calls * _SHORT_NS
-        stride = _STRIDE if is_flood else 1
-        self._add_totals(calls, round(times[0] * 1e9), total, total, 0, None, None)
+        # Very many, very short calls are sampled: counting each would add a tenth to its cost.
+        is_sampled = min(self.calls, calls) > _MAX_EXACT_TIMES and total < calls * _SHORT_NS
+        stride = _SAMPLING_STRIDE if is_sampled else 1
+        self._add_totals(calls, round(times[0] * 1e9), Reading(total, total))
         sampled = calls - calls % stride
         for seconds in times[:sampled:stride]:
             self._times[round(seconds * 1e9)] += stride
         self._times.update(round(seconds * 1e9) for seconds in times[sampled:])
-        self._keep_small()
+        self._compact()
 
     def add_row(self, row: Mapping[str, Any]) -> None:
         """Count all the calls of another tally, given as its `row`."""
-        self._add_totals(row["calls"], row["first_ns"], *(row[key] for key in Reading._fields))
+        self._add_totals(row["calls"], row["first_ns"], (row[key] for key in Reading._fields))
         self._times.update(dict(zip(row["times"], row["counts"], strict=True)))
-        self._keep_small()
+        self._compact()
 
     def row(self) -> dict[str, Any]:
-        """Everything, as plain data."""
+        """Return the whole tally as plain data."""
         totals = {key: getattr(self, key) for key in ("calls", "first_ns", *Reading._fields)}
         return totals | {"times": list(self._times), "counts": list(self._times.values())}
 
     def ranked(self, *ranks: int) -> list[int]:
-        """The times at some places in their sorted order, which starts at 0."""
+        """Return the times at these indices in the sorted order of all calls."""
         found: dict[int, int] = {}
         passed = 0
         for time, count in sorted(self._times.items()):
@@ -76,16 +76,8 @@ class Tally:
             passed += count
         return [found[rank] for rank in ranks]
 
-    def _add_totals(
-        self,
-        calls: int,
-        first_ns: int,
-        time_ns: int,
-        host_ns: int,
-        waited_ns: int,
-        device_ns: int | None,
-        peak_bytes: int | None,
-    ) -> None:
+    def _add_totals(self, calls: int, first_ns: int, totals: Iterable[Any]) -> None:
+        time_ns, host_ns, waited_ns, device_ns, peak_bytes = totals
         if self.first_ns is None:
             self.first_ns = first_ns
         self.calls += calls
@@ -97,16 +89,12 @@ class Tally:
         if peak_bytes is not None:
             self.peak_bytes = max(self.peak_bytes or 0, peak_bytes)
 
-    def _keep_small(self) -> None:
-        if len(self._times) > self._room:
-            self._times = _rounded(self._times.items())
-            self._room = len(self._times) + _DISTINCT
-
-
-def _rounded(counts: Iterable[tuple[int, int]]) -> Counter[int]:
-    """Move each time to the middle of the range that shares its leading bits."""
-    rounded: Counter[int] = Counter()
-    for time, count in counts:
-        shift = max(time.bit_length() - _BITS, 0)
-        rounded[(time >> shift << shift) + (1 << shift >> 1)] += count
-    return rounded
+    def _compact(self) -> None:
+        """Once there are too many times, merge those that share their leading bits."""
+        if len(self._times) <= self._max_times:
+            return
+        midpoints: Counter[int] = Counter()
+        for time, count in self._times.items():
+            shift = max(time.bit_length() - _KEPT_BITS, 0)
+            midpoints[(time >> shift << shift) + (1 << shift >> 1)] += count
+        self._times, self._max_times = midpoints, len(midpoints) + _MAX_EXACT_TIMES

@@ -1,4 +1,10 @@
-"""The process's tree of laps, and where in it each thread and task now is."""
+"""The process's tree of laps, and the place in it of each thread and task.
+
+A `Node` holds the totals of one path of names, and lasts. A `Frame` stands for one running call.
+The context variable `current` points at the innermost frame, and each frame at the next one out:
+
+    current ─► [forward's node, •] ─► [None: ended, •] ─► [step's node, •] ─► [root, None]
+"""
 
 import os
 from collections import deque
@@ -9,8 +15,8 @@ from typing import Any
 
 from truelap.timing.tally import Path, Reading, Tally
 
-_BATCH = 2048
-MOST_NODES = 5000
+_BATCH_SIZE = 2048
+MAX_NODES = 5000
 OTHER_LAPS = "[other laps]"
 
 _nodes: deque["Node"] = deque()
@@ -18,7 +24,7 @@ _lock = RLock()
 
 
 class Node:
-    """One path. Quick laps only append their seconds to `recent`, which is counted in batches."""
+    """One path of laps. The fast path only appends seconds to `recent`, to be tallied later."""
 
     __slots__ = ("children", "parent", "path", "recent", "tally")
 
@@ -29,19 +35,19 @@ class Node:
         self.tally = Tally()
 
     def child(self, name: str) -> "Node":
-        """The node for a lap inside this one. Recursion, however deep, takes one level."""
+        """Return the node for a lap inside this one. Recursion, however deep, takes one level."""
         if found := self.children.get(name):
             return found
-        host = self
-        while name in host.path[:-1] and host.parent:
-            host = host.parent
+        owner = self
+        while name in owner.path[:-1] and owner.parent:
+            owner = owner.parent
         with _lock:
-            if name not in host.children:
-                if len(_nodes) >= MOST_NODES and name != OTHER_LAPS:
-                    return host.child(OTHER_LAPS)
-                host.children[name] = Node(host, (*host.path, name))
-                _nodes.append(host.children[name])
-            return host.children[name]
+            if name not in owner.children:
+                if len(_nodes) >= MAX_NODES and name != OTHER_LAPS:
+                    return owner.child(OTHER_LAPS)
+                owner.children[name] = Node(owner, (*owner.path, name))
+                _nodes.append(owner.children[name])
+            return owner.children[name]
 
     def add(self, reading: Reading) -> None:
         """Count one call."""
@@ -50,14 +56,14 @@ class Node:
             self.tally.add(reading)
 
     def count_recent(self) -> None:
-        """Empty `recent`, to which other threads may be appending."""
+        """Move the times in `recent` to the tally. Other threads may be appending meanwhile."""
         with _lock:
             times = self.recent[:]
             del self.recent[: len(times)]
             self.tally.add_seconds(times)
 
     def walk(self) -> Iterator["Node"]:
-        """The node and all below it."""
+        """Yield this node and all below it."""
         yield self
         for child in tuple(self.children.values()):
             yield from child.walk()
@@ -75,7 +81,7 @@ current: ContextVar[Frame] = ContextVar("truelap.lap", default=[_root, None])  #
 
 
 def enter(name: str) -> Frame:
-    """A new innermost frame for this thread or task."""
+    """Return a new frame for a lap, and make it this thread or task's innermost."""
     node, outer = _nearest_open(current.get())
     frame = [node.child(name), outer]
     current.set(frame)
@@ -83,7 +89,7 @@ def enter(name: str) -> Frame:
 
 
 def leave(frame: Frame) -> None:
-    """End a frame. Letting go of ended ones keeps a relay of overlapping laps from growing."""
+    """End a frame, and unlink ended ones, so that endless overlapping laps build no chain."""
     frame[:] = None, _nearest_open(frame[1])[1]
 
 
@@ -94,9 +100,9 @@ def _nearest_open(frame: Frame) -> tuple[Node, Frame]:
 
 
 def tidy() -> None:
-    """Free what quick laps leave behind, one node at each call: times, and ended frames."""
+    """Free the times and ended frames that the fast path leaves. Each call checks one node."""
     _nodes.rotate()
-    if len((node := _nodes[0]).recent) > _BATCH:
+    if len((node := _nodes[0]).recent) > _BATCH_SIZE:
         node.count_recent()
         frame = current.get()
         while frame[1]:
@@ -105,7 +111,7 @@ def tidy() -> None:
 
 
 def rows(*, reset: bool = False) -> list[dict[str, Any]]:
-    """The tally of each path that has one. A reset keeps the nodes, which running laps hold."""
+    """Return the tallies that have calls. A reset keeps the nodes, since running laps hold them."""
     found = []
     with _lock:
         for node in _root.walk():

@@ -1,4 +1,4 @@
-"""How a profile hears of laps and clocks. While nothing watches, they take a quicker path."""
+"""Callbacks that tell a profile of laps and clocks. With none, those can take their fast path."""
 
 import os
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from truelap.timing.tally import Path, Reading
 
 
 class Stretch:
-    """A time for which a lap ran without a break, on the clock and thread ids of a trace."""
+    """An interval in which a lap ran without a pause, on the clock and thread ids of a trace."""
 
     __slots__ = ("name", "start_ns", "tid")
 
@@ -16,25 +16,25 @@ class Stretch:
 
 
 class Watcher:
-    """Its methods are called on any thread, and must not raise."""
+    """An observer of laps and clocks. Its methods are called on any thread, and must not raise."""
 
     def began(self, stretch: Stretch) -> None:
-        """A lap is about to run."""
+        """Handle a lap that is about to run."""
 
     def ended(self, stretch: Stretch, end_ns: int) -> None:
-        """It has ended, or its generator has yielded."""
+        """Handle a lap that has ended, or whose generator has yielded."""
 
     def measured(self, path: Path, reading: Reading) -> None:
-        """The figures of a whole call are known. With timestamps, that is some time later."""
+        """Handle the figures of a whole call. With timestamps, they come well after its end."""
 
 
 watchers: list[Watcher] = []
 running: dict[Stretch, None] = {}
-"""What has begun under any watcher, and has not ended."""
+"""The stretches that began under any watcher and have not ended, as an ordered set."""
 
 
 def watch(watcher: Watcher) -> Callable[[], None]:
-    """Add a watcher. Returns what removes it."""
+    """Add a watcher. Return a function that removes it."""
     watchers.append(watcher)
     return lambda: watchers.remove(watcher)
 
