@@ -8,66 +8,40 @@ from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from truelap.api.accelerated import accelerated
-    from truelap.api.compare import compare, measure, sweep
-    from truelap.api.diff import diff
-    from truelap.api.laps import laps
-    from truelap.api.live import profile
-    from truelap.api.load import load
-    from truelap.api.onnx import profile_onnx
-    from truelap.api.profile import Profile
-    from truelap.api.syncs import find_syncs
-    from truelap.clock import Clock
-    from truelap.devices import Device, Timestamp
-    from truelap.errors import TruelapError
-    from truelap.integrations.ipython import load_ipython_extension
+    from truelap.api.accelerated import accelerated as accelerated
+    from truelap.api.compare import compare as compare
+    from truelap.api.compare import measure as measure
+    from truelap.api.compare import sweep as sweep
+    from truelap.api.diff import diff as diff
+    from truelap.api.laps import laps as laps
+    from truelap.api.live import profile as profile
+    from truelap.api.load import load as load
+    from truelap.api.onnx import profile_onnx as profile_onnx
+    from truelap.api.profile import Profile as Profile
+    from truelap.api.syncs import find_syncs as find_syncs
+    from truelap.clock import Clock as Clock
+    from truelap.devices import Device as Device
+    from truelap.devices import Timestamp as Timestamp
+    from truelap.errors import TruelapError as TruelapError
+    from truelap.integrations.ipython import load_ipython_extension as load_ipython_extension
     from truelap.integrations.lightning import TruelapProfiler as TruelapProfiler
-    from truelap.timer import (
-        Timer,
-        get_global_timer,
-        reset_global_timer,
-        set_global_timer,
-        timeit,
-    )
-    from truelap.timing.laps import lap
-    from truelap.timing.steps import step
+    from truelap.timer import Timer as Timer
+    from truelap.timer import get_global_timer as get_global_timer
+    from truelap.timer import reset_global_timer as reset_global_timer
+    from truelap.timer import set_global_timer as set_global_timer
+    from truelap.timer import timeit as timeit
+    from truelap.timing.laps import lap as lap
+    from truelap.timing.steps import step as step
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Clock",
-    "Device",
-    "Profile",
-    "Timer",
-    "Timestamp",
-    "TruelapError",
-    "accelerated",
-    "compare",
-    "diff",
-    "find_syncs",
-    "get_global_timer",
-    "lap",
-    "laps",
-    "load",
-    "load_ipython_extension",
-    "measure",
-    "profile",
-    "profile_onnx",
-    "reset_global_timer",
-    "set_global_timer",
-    "step",
-    "sweep",
-    "timeit",
-]
-
-_HOMES = {
+_MODULES = {
     "Clock": "clock",
     "Device": "devices",
     "Profile": "api.profile",
     "Timer": "timer",
     "Timestamp": "devices",
     "TruelapError": "errors",
-    "TruelapProfiler": "integrations.lightning",
     "accelerated": "api.accelerated",
     "compare": "api.compare",
     "diff": "api.diff",
@@ -88,6 +62,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = [*_MODULES]
 
     def __getattr__(name: str) -> object:
         # A program written for torch_simple_timing also expects these.
@@ -95,15 +70,18 @@ if not TYPE_CHECKING:
             return import_module(f"truelap.{name}")
         if name == "TIMER":
             return import_module("truelap.timer").TIMER
-        if name not in _HOMES:
+        if name == "TruelapProfiler":  # It needs Lightning, so `import *` leaves it out.
+            return import_module("truelap.integrations.lightning").TruelapProfiler
+        if name not in _MODULES:
             raise AttributeError(f"module 'truelap' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"truelap.{_HOMES[name]}"), name)
+        globals()[name] = value = getattr(import_module(f"truelap.{_MODULES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:
         return sorted({*__all__, "__version__"})
 
 
-# The names are those of `model.run_folder`, which most programs never need to import.
+# Join a recording that a parent process started. The variables' names are repeated from
+# `model.stored.run_folder`, so that other programs need not import it.
 if os.environ.get("_TRUELAP_RUN") or os.environ.get("TRUELAP_RUN_DIR"):
     import_module("truelap.capture.join").join()
