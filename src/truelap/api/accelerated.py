@@ -1,4 +1,4 @@
-"""How any library gets its own accelerated and fallback calls into the report."""
+"""`truelap.accelerated`, with which a library reports its own accelerated and fallback calls."""
 
 import sys
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     End = Callable[[list[object]], None]
 
 listeners: "list[Callable[..., End | None]]" = []
-"""The running profile, if there is one."""
+"""A callback for each running profile. The latest hears of each call, and returns its `End`."""
 
 
 class accelerated:  # noqa: N801
@@ -56,6 +56,6 @@ class accelerated:  # noqa: N801
 
 
 def _is_being_compiled() -> bool:
-    """Recording from code that torch.compile is tracing would itself break the graph."""
+    """Return whether `torch.compile` is tracing, when recording would itself break the graph."""
     compiler = sys.modules.get("torch.compiler")
     return hasattr(compiler, "is_compiling") and bool(compiler.is_compiling())  # type: ignore[union-attr]

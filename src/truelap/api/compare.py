@@ -1,27 +1,33 @@
-"""Time functions against each other."""
+"""`measure`, `compare` and `sweep`, which time functions against each other."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from truelap.api.comparison import Comparison
-from truelap.api.variant_traces import prepare_folder, save_traces
+from truelap.api.live import profile
+from truelap.base.files import check_writable
 from truelap.bench.environment import environment
 from truelap.bench.grid import Grid, Params, expand
 from truelap.bench.run import run_trial
 from truelap.bench.signatures import check_callable, check_takes, check_timeable, with_params
-from truelap.bench.stopwatch import Rig, Stopwatch
+from truelap.bench.stopwatch import Rig, Stopwatch, describe
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Settings, Trial, Variant
 from truelap.readers.paths import PathLike
 from truelap.render.progress import progress_bar
+from truelap.timing.laps import lap
 
 Function = Callable[..., object]
+Plan = Mapping[Variant, tuple[Callable[[], object], Params]]
+"""For each variant, what makes the function to time, and its parameters."""
 
 INTERRUPTED = Note("interrupted", "Stopped by Ctrl-C. The figures are from the samples so far.")
+_MAX_STEM_BYTES = 150
 
 
 def measure(function: Function, **options: Any) -> Comparison:
@@ -68,7 +74,7 @@ def compare(
         raise TruelapError(
             f"baseline: no variant is {baseline!r}; choose from {', '.join(functions)}"
         )
-    plan: dict[Variant, tuple[Callable[[], object], Params]] = {
+    plan: Plan = {
         Variant(name, preferred=name == wanted): (partial(functions.get, name), {})
         for name in functions
     }
@@ -102,16 +108,15 @@ def sweep(
     check_callable(make, "make")
     combinations = expand(grid, group_by, baseline)
     check_takes(make, list(grid))
-    plan = {it: (partial(make, **params), params) for it, params in combinations.items()}
+    plan = {variant: (partial(make, **params), params) for variant, params in combinations.items()}
     settings = Settings(seconds_per_variant, threshold, confidence, tolerance)
-    return _run(
-        plan, "what make returned for {}", settings, setup, sync, trace_dir, quiet, progress
-    )
+    error_name = "what make returned for {}"
+    return _run(plan, error_name, settings, setup, sync, trace_dir, quiet, progress)
 
 
 def _run(
-    plan: Mapping[Variant, tuple[Callable[[], object], Params]],
-    called: str,
+    plan: Plan,
+    error_name: str,
     settings: Settings,
     setup: Function | None,
     sync: Callable[[], object] | None,
@@ -119,27 +124,28 @@ def _run(
     quiet: bool,
     progress: bool | None,
 ) -> Comparison:
-    """`plan` has each variant's maker and parameters; `called` names its function in an error."""
+    """Time a plan. `error_name` is the template with which an error names a variant's function."""
     for name, function in (("setup", setup), ("sync", sync)):
         if function is not None:
             check_callable(function, name)
     trial, rig = Trial(list(plan), settings), Rig(sync=sync)
-    watches = [
+    stopwatches = [
         Stopwatch(variant, make, setup and with_params(setup, params), rig)
         for variant, (make, params) in plan.items()
     ]
-    folder = None if trace_dir is None else prepare_folder(Path(trace_dir))
+    folder = None if trace_dir is None else _make_trace_folder(Path(trace_dir))
 
-    def check(watch: Stopwatch) -> None:
-        check_timeable(watch.function, called.format(watch.variant.name), has_setup=bool(setup))
+    def check(stopwatch: Stopwatch) -> None:
+        name = error_name.format(stopwatch.variant.name)
+        check_timeable(stopwatch.function, name, has_setup=bool(setup))
 
     shown = not quiet if progress is None else progress
-    bar = progress_bar("Timing", len(watches)) if shown else nullcontext(lambda _: None)
+    bar = progress_bar("Timing", len(stopwatches)) if shown else nullcontext(lambda _: None)
     try:
         with bar as advance:
-            run_trial(trial, watches, check, advance)
+            run_trial(trial, stopwatches, check, advance)
         if folder:
-            save_traces(trial, watches, folder)
+            _save_traces(trial, stopwatches, folder)
     except KeyboardInterrupt:
         trial.notes.append(INTERRUPTED)
     trial.metadata = environment()
@@ -147,3 +153,56 @@ def _run(
     if not quiet:
         result.report()
     return result
+
+
+def _make_trace_folder(folder: Path) -> Path:
+    """Make the folder for traces, or refuse it before anything is timed."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TruelapError(f"{folder}: cannot hold traces: {error.strerror}") from error
+    check_writable(folder / ".trace.json")
+    return folder.absolute()
+
+
+def _save_traces(trial: Trial, stopwatches: Sequence[Stopwatch], folder: Path) -> None:
+    """Profile one warm call of each variant. This is last, as a GPU's profiler slows later work."""
+    stems = dict(zip(trial.variants, _file_stems(trial.variants), strict=True))
+    # Functions that are still built go first, and so free their memory for the rest.
+    for stopwatch in sorted(stopwatches, key=lambda stopwatch: stopwatch.function is None):
+        variant, path = stopwatch.variant, folder / f"{stems[stopwatch.variant]}.trace.json"
+        if variant.failure:
+            continue
+        try:
+            _save_trace(stopwatch, path)
+            variant.trace = str(path)
+        except Exception as error:
+            trial.notes.append(Note("no-trace", f"{variant.name} has no trace: {describe(error)}"))
+        stopwatch.function = None
+
+
+def _save_trace(stopwatch: Stopwatch, path: Path) -> None:
+    if stopwatch.function is None:
+        stopwatch.build()
+    stopwatch.function(*stopwatch.prepare())
+    arguments = stopwatch.prepare()
+    # One name for every variant, so that a diff of two of these traces matches their rows.
+    with profile(quiet=True) as recorded, lap("call"):
+        output = stopwatch.function(*arguments)
+        stopwatch.rig.wait()
+    del output
+    recorded.save(path)
+
+
+def _file_stems(variants: Sequence[Variant]) -> Iterator[str]:
+    """Yield a file name for each variant that is safe and distinct on any file system."""
+    taken = set()
+    for variant in variants:
+        safe = re.sub(r"[^\w=,.+-]+", "_", variant.name.replace(", ", ",")).lstrip(".-")
+        stem = safe = safe.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") or "variant"
+        copy = 1
+        while stem.casefold() in taken:
+            copy += 1
+            stem = f"{safe}-{copy}"
+        taken.add(stem.casefold())
+        yield stem

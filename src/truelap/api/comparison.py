@@ -5,12 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from truelap.analysis.compare.variants import group_rows, variant_rows
+from truelap.analysis.compare.variants import group_rows, size_parameter, variant_rows
 from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.model.trial import Trial
-from truelap.render.answers import answers
-from truelap.render.comparison import comparison_document
+from truelap.render.comparison import answers, comparison_document
 from truelap.render.document import Document, visible
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Comparison(Result):
-    """Which variant is faster, and how sure that is. `truelap.load` reopens a saved one.
+    """A result that says which variant is faster, and how surely. `truelap.load` reopens one.
 
     >>> result = truelap.compare({"old": old, "new": new})
     >>> result.variants().select("name", "ratio", "verdict")
@@ -31,14 +30,14 @@ class Comparison(Result):
         self._trial, self._inputs = trial, tuple(inputs)
 
     def variants(self) -> "pl.DataFrame":
-        """One row for each variant. Each parameter is a column too, unless its name is taken."""
+        """Return a row for each variant. Parameters are columns: `params.NAME` if NAME is taken."""
         import polars as pl
 
         rows = variant_rows(self._trial)
         params = [row.pop("params") for row in rows]
         table = pl.DataFrame(rows, infer_schema_length=None)
         for name in reversed(params[0]):
-            values = [each[name] for each in params]
+            values = [given[name] for given in params]
             kinds = {type(value) for value in values if value is not None}
             if not (kinds <= {int, float} or kinds in ({bool}, {str})):
                 values = [str(value) for value in values]
@@ -47,30 +46,28 @@ class Comparison(Result):
         return table
 
     def samples(self) -> "pl.DataFrame":
-        """Every sample: its variant's `name`, its `round`, its `calls`, one call's `time_ns`."""
+        """Return a row for each sample: variant `name`, `round`, `calls`, and `time_ns` a call."""
         from truelap.model.stored.trial import sample_table
 
         return sample_table(self._trial)
 
     def best(self, **group: Any) -> dict[str, Any]:
-        """The recommended variant's row. With groups, say which: `best(loss="sinkhorn")`."""
+        """Return the recommended variant's row. With groups, say which: `best(loss="sinkhorn")`."""
         data = self.to_dict()
-        names = {each["recommended"] for each in data["groups"]}
+        names = {row["recommended"] for row in data["groups"]}
         rows = [
             row
             for row in data["variants"]
             if row["name"] in names and group.items() <= row["params"].items()
         ]
         if len(rows) != 1:
-            groups = "; ".join(each["group"] for each in data["groups"] if each["group"])
+            groups = "; ".join(row["group"] for row in data["groups"] if row["group"])
             cause = f"name one measured group of {groups}" if groups else "none was measured"
             raise TruelapError(f"there is no one best variant: {cause}")
         return dict(rows[0])
 
     def to_dict(self, size: str | None = None) -> dict[str, Any]:
-        """Every variant and group. `size` names the parameter over which plots show scaling."""
-        from truelap.analysis.compare.scaling import size_parameter
-
+        """Return every variant and group. `size` names the parameter for plots of scaling."""
         trial = self._trial
         data = {
             "version": JSON_VERSION,
@@ -109,7 +106,7 @@ class Comparison(Result):
 
 
 def reopen(files: Sequence[Path]) -> Comparison | None:
-    """The comparison, if the files are one saved comparison."""
+    """Return the comparison if `files` is one saved comparison, or else None."""
     from truelap.model.stored.trial import read_trial
 
     trial = read_trial(files[0]) if len(files) == 1 else None

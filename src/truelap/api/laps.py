@@ -1,4 +1,4 @@
-"""The laps of the running program."""
+"""`truelap.laps`, which reports the laps of the running program."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +19,9 @@ class Laps(Result):
         self._tallies = tallies
 
     def to_dict(self) -> dict[str, Any]:
-        """`laps` has a row for each name, and `tree` one for each place in which a lap ran."""
-        return {
-            "version": JSON_VERSION,
-            "laps": by_name(self._tallies),
-            "tree": as_tree(self._tallies),
-        }
+        """Return `laps`, a row for each name, and `tree`, a row for each place that a lap ran."""
+        tallies = self._tallies
+        return {"version": JSON_VERSION, "laps": by_name(tallies), "tree": as_tree(tallies)}
 
     def __repr__(self) -> str:
         return self.render().rstrip()
@@ -42,7 +39,7 @@ class Laps(Result):
 
 
 def laps(*, reset: bool = False) -> Laps:
-    """The tree of this process's laps so far. With `reset=True`, counting then starts afresh.
+    """Return the tree of this process's laps so far. With `reset=True`, counting starts afresh.
 
     >>> print(truelap.laps())
     >>> truelap.laps(reset=True).save(f"epoch-{epoch}.json")

@@ -27,14 +27,14 @@ CHROME_TRACES = (".trace.json.gz", ".trace.json")
 
 
 class Result(ABC):
-    """Keywords named `view` are those of the result's own `to_dict`."""
+    """The base class of results. A method's `view` keywords are those of the class's `to_dict`."""
 
     _SUFFIXES: ClassVar[tuple[str, ...]] = (*_TEXT_FILES, ".html")
     _inputs: tuple[Path, ...] = ()
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
-        """Everything, uncut, as `--format json` gives it."""
+        """Return the whole result, uncut, as `--format json` prints it."""
 
     def report(self, format: str = "table", **view: Any) -> None:
         """Print the report, as a `table` or as `json`, `csv` or `markdown`."""
@@ -48,7 +48,7 @@ class Result(ABC):
             terminal.show(self._document(**view))
 
     def render(self, format: str = "table", **view: Any) -> str:
-        """The text that `report` would print."""
+        """Return the text that `report` would print."""
         from truelap.render.formats import data, markdown, terminal
 
         check_format(format)
@@ -83,14 +83,14 @@ class Result(ABC):
 
     @abstractmethod
     def _document(self, **view: Any) -> Document:
-        """The report for people."""
+        """Return the report for people, before it is laid out in any format."""
 
     @abstractmethod
     def _rows(self, **view: Any) -> "pl.DataFrame":
-        """The one table that CSV has room for."""
+        """Return the one table that CSV has room for."""
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
-        """Write the page. A subclass adds the other kinds of file in its `_SUFFIXES`."""
+        """Write the HTML page. A subclass adds the other kinds of file in its `_SUFFIXES`."""
         from truelap.render.formats.html import result_page
 
         page = result_page(self._document(**view), self.to_dict(**view), self._inputs)
@@ -98,7 +98,7 @@ class Result(ABC):
 
 
 def _print_as_utf8(text: str) -> None:
-    """Data is for another program, so it must not depend on the terminal's encoding."""
+    """Print data for another program, which must not depend on the terminal's encoding."""
     sys.stdout.flush()
     if binary := getattr(sys.stdout, "buffer", None):
         binary.write(text.encode())
@@ -108,9 +108,9 @@ def _print_as_utf8(text: str) -> None:
 
 
 def suffix_of(path: Path) -> str:
-    """The part of a file's name that says what to write in it."""
+    """Return the end of a file's name that says what to write in it, such as `.trace.json`."""
     name = path.name.lower()
-    return next((it for it in CHROME_TRACES if name.endswith(it)), path.suffix.lower())
+    return next(filter(name.endswith, CHROME_TRACES), path.suffix.lower())
 
 
 def check_format(format: str) -> None:

@@ -1,4 +1,4 @@
-"""Find the lines that make the host wait for a GPU."""
+"""`truelap.find_syncs`, which finds the lines that make the host wait for a GPU."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from truelap.api.result import Result
 from truelap.errors import TruelapError, TruelapWarning, require
-from truelap.render import syncs as text
 from truelap.render.document import Document
+from truelap.render.syncs import over_limit_message, syncs_document, total_count
 from truelap.syncs.tally import NO_DEVICE, Tally
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class Syncs(Result):
         self._found = found
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as `--format json` gives it. `syncs` has a row for each line and call."""
+        """Return what `--format json` prints. `syncs` has a row for each line and call."""
         return deepcopy(self._found())
 
     def assert_none(self) -> None:
@@ -37,13 +37,13 @@ class Syncs(Result):
         if limit < 0:
             raise TruelapError(f"the limit on syncs is {limit}; give 0 or more")
         found = self._found()
-        if text.total(found["syncs"]) > limit:
-            raise AssertionError(text.over_limit(found["syncs"], limit))
+        if total_count(found["syncs"]) > limit:
+            raise AssertionError(over_limit_message(found["syncs"], limit))
         if not found["used_gpu"]:
             warnings.warn(NO_DEVICE.message, TruelapWarning, stacklevel=2)
 
     def _document(self, **view: Any) -> Document:
-        return text.document(self._found())
+        return syncs_document(self._found())
 
     def _rows(self, **view: Any) -> "pl.DataFrame":
         import polars as pl

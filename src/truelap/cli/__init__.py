@@ -1,4 +1,4 @@
-"""The command line. One file a verb, and one line here."""
+"""The command line. Each verb has one file, and one line here that registers it."""
 
 import atexit
 import gc
@@ -42,10 +42,10 @@ def _root(
 
 
 def main() -> None:
-    """Run a verb. This is the one place in which errors become messages."""
+    """Run the verb on the command line. This is the one place in which errors become messages."""
     runs_users_code = sys.argv[1:2] == ["sweep"]
     if not runs_users_code:
-        atexit.register(gc.freeze)  # Spares the exit a search of everything for garbage.
+        atexit.register(gc.freeze)  # Skip the full garbage collection at exit.
     try:
         with nullcontext() if runs_users_code else seldom_collected():
             app(prog_name="truelap")

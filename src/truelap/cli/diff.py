@@ -1,12 +1,12 @@
-"""`truelap diff`."""
+"""`truelap diff`: compare two profiles, and optionally fail on a slowdown."""
 
 from typing import Annotated
 
 import typer
 
 from truelap.analysis.view import View
-from truelap.cli.options import Destination, Format, Open, Outputs, Threshold, Top, gate, option
-from truelap.cli.percentages import fraction
+from truelap.cli import options
+from truelap.cli.options import Format, Open, Outputs, Threshold, Top, option
 from truelap.readers.paths import expand
 
 
@@ -16,8 +16,7 @@ def diff(
     ],
     after: Annotated[str, typer.Argument(metavar="AFTER", help="The same, after the change.")],
     fail_above: Annotated[
-        str | None,
-        option("--fail-above", "5%", "Exit with 3 on a slowdown larger than this."),
+        str | None, option("--fail-above", "5%", "Exit with 3 on a slowdown larger than this.")
     ] = None,
     threshold: Threshold = "2%",
     top: Top = None,
@@ -29,14 +28,14 @@ def diff(
     from truelap.api import diff as api
 
     view, old, new = View(top=top), expand(before), expand(after)
-    limit = None if fail_above is None else fraction("--fail-above", fail_above)
-    destination = Destination(format, output, open=open)
+    limit = None if fail_above is None else options.parse_fraction("--fail-above", fail_above)
+    destination = options.Destination(format, output, open=open)
     destination.check(api.Diff, [*old, *new])
-    result = api.diff(old, new, threshold=fraction("--threshold", threshold))
+    result = api.diff(old, new, threshold=options.parse_fraction("--threshold", threshold))
     destination.deliver(result, top=view.top)
     if limit is None:
         return
-    gate(lambda: result.assert_no_regression(limit))
+    options.gate(lambda: result.assert_no_regression(limit))
     data = result.to_dict()
     if any((row.get("ratio") or 0) > 1 + limit for row in (data, *data["ops"])):
         warning = f"the change is above {fail_above}, but passes: noise could explain it"

@@ -1,4 +1,4 @@
-"""`truelap onnx`."""
+"""`truelap onnx`: profile an ONNX model without a program."""
 
 import re
 from pathlib import Path
@@ -8,19 +8,8 @@ import typer
 
 import truelap
 from truelap.analysis.view import View
-from truelap.cli.options import (
-    Allow,
-    By,
-    Destination,
-    FailOnFallback,
-    Format,
-    Open,
-    Outputs,
-    Sort,
-    Top,
-    gate,
-    option,
-)
+from truelap.cli import options
+from truelap.cli.options import Allow, By, FailOnFallback, Format, Open, Outputs, Sort, Top, option
 from truelap.errors import TruelapError
 
 
@@ -63,14 +52,14 @@ def onnx(
     """Run an ONNX model on inputs made to fit it, and show which operators are slow."""
     from truelap.onnx.job import batch_sizes
 
-    view, destination = View(by, sort, top), Destination(format, output, open=open)
+    view, destination = View(by, sort, top), options.Destination(format, output, open=open)
     destination.check(truelap.Profile, [model])
     profile = truelap.profile_onnx(
         model,
         batch=batch_sizes(batch),
-        dims=dict(_pair(text, "--dim", "NAME=N") for text in dim or ()),
-        inputs=_inputs(input or []),
-        provider=[_provider(text) for text in provider or ()],
+        dims=dict(_parse_pair(text, "--dim", "NAME=N") for text in dim or ()),
+        inputs=_read_inputs(input or []),
+        provider=[_parse_provider(text) for text in provider or ()],
         runs=runs,
         threads=threads,
         optimize=optimize,
@@ -79,17 +68,17 @@ def onnx(
     )
     destination.deliver(profile, **vars(view))
     if fail_on_fallback:
-        gate(lambda: profile.assert_no_fallback(allow or ()))
+        options.gate(lambda: profile.assert_no_fallback(allow or ()))
 
 
-def _pair(text: str, flag: str, form: str) -> tuple[str, Any]:
+def _parse_pair(text: str, flag: str, form: str) -> tuple[str, Any]:
     name, _, value = text.partition("=")
     if not (name and value):
         raise TruelapError(f"{flag} {text}: give it as {form}")
     return name, value
 
 
-def _inputs(texts: list[str]) -> dict[str, Any]:
+def _read_inputs(texts: list[str]) -> dict[str, Any]:
     from truelap.onnx.inputs.user_inputs import read_inputs
 
     inputs: dict[str, Any] = {}
@@ -97,13 +86,13 @@ def _inputs(texts: list[str]) -> dict[str, Any]:
         if "=" not in text or Path(text).is_file():
             inputs |= read_inputs(text)
         else:
-            name, file = _pair(text, "--input", "NAME=FILE.npy")
+            name, file = _parse_pair(text, "--input", "NAME=FILE.npy")
             inputs[name] = Path(file)
     return inputs
 
 
-def _provider(text: str) -> tuple[str, dict[str, str]]:
-    """Read `cuda:device_id=1,use_tf32=0`. A comma that no `KEY=` follows is part of a value."""
-    name, _, options = text.partition(":")
-    pairs = re.split(r",(?=[\w.]+=)", options) if options else []
-    return name, dict(_pair(pair, f"--provider {name}:", "KEY=VALUE") for pair in pairs)
+def _parse_provider(text: str) -> tuple[str, dict[str, str]]:
+    """Parse `cuda:device_id=1,use_tf32=0`. A comma that no `KEY=` follows is part of a value."""
+    name, _, settings = text.partition(":")
+    pairs = re.split(r",(?=[\w.]+=)", settings) if settings else []
+    return name, dict(_parse_pair(pair, f"--provider {name}:", "KEY=VALUE") for pair in pairs)

@@ -1,5 +1,6 @@
-"""The options that several verbs share, and what is done with them."""
+"""The options that several verbs share, and the code that delivers a result or fails a gate."""
 
+import math
 import os
 import tempfile
 import webbrowser
@@ -13,13 +14,14 @@ import typer
 
 from truelap.analysis.view import GROUPINGS, ORDERS
 from truelap.api.result import FORMATS, Result, check_format, check_output, suffix_of
+from truelap.errors import TruelapError
 from truelap.render.document import visible
 
 GATE_FAILED = 3
 
 
 def option(flag: str, metavar: str, help: str) -> Any:
-    """An option that takes a value."""
+    """Declare an option that takes a value."""
     return typer.Option(flag, metavar=metavar, help=help)
 
 
@@ -45,7 +47,7 @@ Allow = Annotated[
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a verb's result goes."""
+    """Where a verb's result goes: standard output, files, and perhaps a browser."""
 
     format: str
     files: list[Path] | None
@@ -53,14 +55,14 @@ class Destination:
     open: bool = False
 
     def check(self, kind: type[Result], inputs: Iterable[Path] = ()) -> None:
-        """Refuse what could not be delivered, before the work starts."""
+        """Refuse a format or a file that this kind of result cannot have, before any work."""
         check_format(self.format)
         inputs = list(inputs)
         for path in self.files or ():
             check_output(path, kind, inputs)
 
     def deliver(self, result: Result, **view: Any) -> None:
-        """Write the files and print the report. None is lost if another fails."""
+        """Write the files and print the report. If one of them fails, the others still happen."""
         # The stack runs these last to first, and goes on after an error.
         with ExitStack() as tasks:
             if not self.quiet:
@@ -83,14 +85,26 @@ class Destination:
             typer.echo(f"truelap: found no browser; the page is {page}", err=True)
 
 
+def parse_fraction(flag: str, text: str) -> float:
+    """Parse `5%` or `0.05`. A bare 5 could mean either, so it is refused."""
+    is_percentage = text.endswith("%")
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < (math.inf if is_percentage else 1):
+        raise TruelapError(f"{flag} {text}: give a percentage or a fraction, such as 5% or 0.05")
+    return number / 100 if is_percentage else number
+
+
 def files_named_in(program: Iterable[str]) -> list[Path]:
-    """The script, and each file among its arguments, as in `data.csv` or `--config=run.json`."""
+    """Return the script, and each file among its arguments: `data.csv`, `--config=run.json`."""
     names = (name for word in program for name in (word, word.partition("=")[2]))
     return [Path(name) for name in names if os.path.isfile(name)]
 
 
 def gate(check: Callable[[], None]) -> None:
-    """Exit with the status of a failed gate, and say why, if a result's assertion fails."""
+    """Run a result's assertion. If it fails, say why and exit with `GATE_FAILED`."""
     try:
         check()
     except AssertionError as failure:

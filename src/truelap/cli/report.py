@@ -1,7 +1,9 @@
-"""`truelap report`."""
+"""`truelap report`: show traces, saved profiles or a saved comparison."""
 
 import re
-from contextlib import nullcontext
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager, nullcontext
 from typing import Annotated
 
 import typer
@@ -9,10 +11,11 @@ import typer
 import truelap
 from truelap.analysis.view import View
 from truelap.api.result import CHROME_TRACES, suffix_of
-from truelap.cli.cluster import cluster
 from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, option
-from truelap.errors import TruelapError
+from truelap.errors import TruelapError, require
 from truelap.readers.paths import expand
+
+_DASK_TIMEOUT_S = 10
 
 
 def report(
@@ -27,19 +30,17 @@ def report(
     output: Outputs = None,
     open: Open = False,
     range: Annotated[
-        str | None,
-        option("--range", "FROM:TO", "Seconds to export to a .trace.json."),
+        str | None, option("--range", "FROM:TO", "Seconds to export to a .trace.json.")
     ] = None,
     communication: Annotated[
-        str | None,
-        option("--communication", "REGEX", "Names of communication kernels."),
+        str | None, option("--communication", "REGEX", "Names of communication kernels.")
     ] = None,
     dask: Annotated[str | None, option("--dask", "ADDRESS", "Read on this Dask cluster.")] = None,
 ) -> None:
     """Show where the time went in a trace or a saved profile, or reopen a saved sweep."""
     from truelap.api.comparison import reopen
 
-    view, files = View(by, sort, top, _seconds(range)), expand(paths)
+    view, files = View(by, sort, top, _parse_range(range)), expand(paths)
     destination = Destination(format, output, open=open)
     if comparison := reopen(files):
         if view != View():
@@ -50,13 +51,13 @@ def report(
     destination.check(truelap.Profile, files)
     if range and not any(suffix_of(path) in CHROME_TRACES for path in output or ()):
         raise TruelapError("--range only slices an export; add -o slice.trace.json")
-    with cluster(dask) if dask else nullcontext() as executor:
+    with _dask_executor(dask) if dask else nullcontext() as executor:
         profile = truelap.load(files, executor=executor, communication=communication)
         destination.deliver(profile, **vars(view))
 
 
-def _seconds(text: str | None) -> tuple[float, float] | None:
-    """Read `1.5:2`, `200ms:300ms` or `10:`."""
+def _parse_range(text: str | None) -> tuple[float, float] | None:
+    """Parse `1.5:2`, `200ms:300ms` or `10:` into seconds."""
     if text is None:
         return None
     number = r"(?:(\d+\.?\d*|\.\d+)(s|ms|us)?)?"
@@ -64,3 +65,18 @@ def _seconds(text: str | None) -> tuple[float, float] | None:
         raise TruelapError(f"--range {text}: give seconds from the start, such as 1.5:2")
     scale = {None: 1, "s": 1, "ms": 1e-3, "us": 1e-6}
     return float(found[1] or 0) * scale[found[2]], float(found[3] or "inf") * scale[found[4]]
+
+
+@contextmanager
+def _dask_executor(address: str) -> Iterator[Executor]:
+    """Yield an executor on a running scheduler, whose workers need truelap and the files."""
+    require("distributed", extra="dask")
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_DASK_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise TruelapError(f"{address}: no Dask scheduler answers there: {error}") from error
+    with client:
+        # The files may have changed since an earlier report, so nothing is taken from a cache.
+        yield client.get_executor(pure=False)

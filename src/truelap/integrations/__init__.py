@@ -1,1 +1,1 @@
-"""truelap inside other tools. One thin file each."""
+"""Adapters that run truelap inside other tools, one file for each."""

@@ -1,4 +1,4 @@
-"""`%truelap` and `%%truelap`. Their options are read from `truelap run` itself."""
+"""The IPython magics `%truelap` and `%%truelap`, which take the options of `truelap run`."""
 
 import ast
 import hashlib
@@ -15,7 +15,7 @@ import truelap
 from truelap.errors import TruelapError
 
 LAST_PROFILE = "_truelap"
-_ABOUT_THE_PROGRAM = ("program", "module")
+_PROGRAM_PARAMETERS = ("program", "module")
 
 _HELP = """Profile a statement or a cell, and show where its time went.
 
@@ -45,13 +45,13 @@ def load_ipython_extension(shell: Any) -> None:
             if not (statement if cell is None else cell).strip():
                 raise TruelapError("nothing to profile; give a statement, or use %%truelap")
             # The blank line stands for the magic's own, so that lines keep their numbers.
-            code = _compiled(shell, statement if cell is None else f"\n{cell}", local_ns)
-            _check(chosen)
+            code = _compile_cell(shell, statement if cell is None else f"\n{cell}", local_ns)
+            _refuse_program_options(chosen)
         except TruelapError as error:
             raise UsageError(str(error)) from None
         return _profile(shell, code, chosen)
 
-    magic.__doc__ = _HELP + options.described()
+    magic.__doc__ = _HELP + options.help_text()
     shell.register_magic_function(no_var_expand(needs_local_scope(magic)), "line_cell", "truelap")
 
 
@@ -66,15 +66,14 @@ class _RunOptions:
         app = typer.Typer(add_completion=False, rich_markup_mode=None)
         app.command()(run)
         self._command: Any = typer.main.get_command(app)
-        self._options: list[Any] = [
-            it for it in self._command.params if it.name not in _ABOUT_THE_PROGRAM
-        ]
+        params: list[Any] = self._command.params
+        self._options = [param for param in params if param.name not in _PROGRAM_PARAMETERS]
 
-    def described(self) -> str:
-        return "\n".join(f"{', '.join(it.opts):<22}{it.help or ''}" for it in self._options)
+    def help_text(self) -> str:
+        return "\n".join(f"{', '.join(opt.opts):<22}{opt.help or ''}" for opt in self._options)
 
     def parse(self, line: str) -> tuple[dict[str, Any] | None, str]:
-        """The options that were given, or None for help, and the rest of the line untouched."""
+        """Return the options given, or None if help was asked for, and the rest of the line."""
         words, rest = self._split(line)
         if {"-h", "--help"} & set(words):
             return None, rest
@@ -82,14 +81,14 @@ class _RunOptions:
             given = self._command.make_context("%truelap", [*words, "--", "code"]).params
         except Exception as error:
             raise TruelapError(getattr(error, "format_message", error.__str__)()) from error
-        usual = self._command.make_context("%truelap", ["code"]).params
-        return {name: value for name, value in given.items() if value != usual[name]}, rest
+        defaults = self._command.make_context("%truelap", ["code"]).params
+        return {name: value for name, value in given.items() if value != defaults[name]}, rest
 
     def _split(self, line: str) -> tuple[list[str], str]:
-        take_values = {name for it in self._options if not it.is_flag for name in it.opts}
+        value_flags = {name for opt in self._options if not opt.is_flag for name in opt.opts}
         words: list[str] = []
         rest = line.strip()
-        while rest.startswith("-") or (words and words[-1] in take_values):
+        while rest.startswith("-") or (words and words[-1] in value_flags):
             if not rest:
                 raise TruelapError(f"{words[-1]} needs a value")
             word, rest = _first_word(rest)
@@ -100,7 +99,7 @@ class _RunOptions:
 
 
 def _first_word(text: str) -> tuple[str, str]:
-    """Only options are split as a shell would: the statement after them is Python."""
+    """Split off one word as a shell would. The rest may be Python, so it is left untouched."""
     stream = io.StringIO(text)
     lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
@@ -110,8 +109,8 @@ def _first_word(text: str) -> tuple[str, str]:
         raise TruelapError(f"cannot read the options in {text!r}: {error}") from error
 
 
-def _compiled(shell: Any, cell: str, local_ns: dict[str, Any] | None) -> Callable[[], Any]:
-    """A function that runs the code in the user's namespace, and returns its last expression."""
+def _compile_cell(shell: Any, cell: str, local_ns: dict[str, Any] | None) -> Callable[[], Any]:
+    """Return a function that runs a cell in the user's namespace and gives its last value."""
     source = shell.transform_cell(cell)
     source = "\n" * (len(cell) - len(cell.lstrip("\n"))) + source.lstrip("\n")
     number = len(shell.history_manager.input_hist_raw) - 1
@@ -120,12 +119,13 @@ def _compiled(shell: Any, cell: str, local_ns: dict[str, Any] | None) -> Callabl
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=name))
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     parts = [shell.compile(tree, name, "exec")]
-    parts += [shell.compile(ast.Expression(last.value), name, "eval")] if last else []
+    if last:
+        parts.append(shell.compile(ast.Expression(last.value), name, "eval"))
     runs = [partial(eval, part, shell.user_global_ns, local_ns) for part in parts]
     return lambda: [run() for run in runs][-1]
 
 
-def _check(chosen: dict[str, Any]) -> None:
+def _refuse_program_options(chosen: dict[str, Any]) -> None:
     known = {*inspect.signature(truelap.profile).parameters, "fail_on_fallback", "allow", "open"}
     for name in chosen.keys() - known:
         flag = "-m" if name == "module" else f"--{name.replace('_', '-')}"

@@ -10,6 +10,7 @@ from typing import Any
 import truelap
 from truelap.capture.session import begin_step, is_recording
 from truelap.errors import TruelapError, require
+from truelap.timing.options import Mode, Options
 
 try:
     from lightning.pytorch.profilers import Profiler
@@ -17,8 +18,8 @@ except ImportError:  # It is also published under an older name, whose Trainer t
     require("pytorch_lightning", extra="lightning")
     from pytorch_lightning.profilers import Profiler
 
-_CALLBACKS_SETTINGS = re.compile(r"\{.*\}")
-_ENDS_A_STEP = {
+_CALLBACK_STATE = re.compile(r"\{.*\}")
+_LAST_HOOK_OF_STEP = {
     "fit": "run_training_batch",
     "validate": ".validation_step",
     "test": ".test_step",
@@ -27,7 +28,7 @@ _ENDS_A_STEP = {
 
 
 class TruelapProfiler(Profiler):  # type: ignore[misc]
-    """Makes a lap of each hook, and gives the usual report when the Trainer is done.
+    """Profile a Lightning `Trainer`: each hook is a lap, and the report comes at the end.
 
     `mode` is that of `truelap.lap`, and other keywords are those of `truelap.profile`. With
     Lightning's `filename`, the report goes to a file in `dirpath` and is not printed.
@@ -44,11 +45,11 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
         dirpath: str | os.PathLike[str] | None = None,
         filename: str | None = None,
         *,
-        mode: str = "sync",
+        mode: Mode = "sync",
         **options: Any,
     ) -> None:
         super().__init__(dirpath, filename)
-        truelap.lap("check", mode=mode)  # type: ignore[call-overload]
+        Options(mode=mode)  # Refuse a mistake here, and not at the first hook.
         if unknown := options.keys() - inspect.signature(truelap.profile).parameters.keys():
             raise TruelapError(f"TruelapProfiler has no option {min(unknown)!r}")
         self.result: truelap.Profile | None = None
@@ -56,14 +57,14 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
         self._mode, self._options = mode, options
         self._running: dict[str, list[Any]] = defaultdict(list)
         self._recording = ExitStack()
-        self._ends_a_step = _ENDS_A_STEP["fit"]
+        self._last_hook = _LAST_HOOK_OF_STEP["fit"]
 
     def setup(self, stage: str, local_rank: int | None = None, log_dir: str | None = None) -> None:
         """Start recording."""
         super().setup(stage, local_rank, log_dir)
         # A stage that raised was never torn down.
         self._recording.close()
-        self._ends_a_step = _ENDS_A_STEP.get(getattr(stage, "value", stage), self._ends_a_step)
+        self._last_hook = _LAST_HOOK_OF_STEP.get(getattr(stage, "value", stage), self._last_hook)
         if not is_recording():
             options: dict[str, Any] = {"quiet": bool(self.filename)} | self._options
             if local_rank:
@@ -74,16 +75,15 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
         """Begin a hook's lap."""
         if action_name == "run_training_epoch":
             begin_step()
-        name = _CALLBACKS_SETTINGS.sub("", action_name)
-        lap = truelap.lap(name, mode=self._mode)  # type: ignore[call-overload]
-        self._running[action_name].append(lap.__enter__())
+        name = _CALLBACK_STATE.sub("", action_name)
+        self._running[action_name].append(truelap.lap(name, mode=self._mode).__enter__())
 
     def stop(self, action_name: str) -> None:
-        """End it, once the device has done its work."""
+        """End a hook's lap, once the device has done its work."""
         if not self._running[action_name]:
             raise TruelapError(f"{action_name!r} was stopped, but never started")
         self._running[action_name].pop().__exit__(None, None, None)
-        if action_name.endswith(self._ends_a_step):
+        if action_name.endswith(self._last_hook):
             truelap.step()
         elif action_name.endswith(".on_validation_end"):
             begin_step()
@@ -95,14 +95,10 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
             super().describe()
 
     def summary(self) -> str:
-        """The report, as text."""
+        """Stop recording, and return the report as text."""
         self._recording.close()
         return self.result.render() if self.result else ""
 
     def __getstate__(self) -> dict[str, Any]:
-        """Strategies that spawn send the Trainer to each rank, where it records afresh."""
-        return vars(self) | {
-            "result": None,
-            "_recording": ExitStack(),
-            "_running": defaultdict(list),
-        }
+        """Leave the recording out. Spawning strategies send this to each rank, to record afresh."""
+        return dict(vars(self), result=None, _recording=ExitStack(), _running=defaultdict(list))

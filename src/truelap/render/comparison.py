@@ -1,34 +1,56 @@
-"""A comparison's report, as a document, from its `to_dict()`."""
+"""A comparison's answer in words, and its report as a document, both from its `to_dict()`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from truelap.base.units import duration, size
+from truelap.base.units import counted, duration, size
 from truelap.model.notes import Note
 from truelap.render import ratios
-from truelap.render.answers import Data, answers, members, own_name
 from truelap.render.document import Block, Bullets, Document, Paragraph, Row, Table, notes_block
+
+Data = Mapping[str, Any]
+
+_ROUNDING_ERROR = 1e-4
+"""A smaller error is what reordering float32 arithmetic gives, and stays out of the headline."""
 
 
 def comparison_document(data: Data) -> Document:
-    """What to use, then each group's table, then how to read them."""
+    """Return the report: the answer, each group's table, and how to read them."""
     sentences = answers(data)
-    opening: Block = (
-        Paragraph(sentences[0], lead=True)
-        if len(sentences) == 1
-        else Bullets("The answer in each group", sentences)
-    )
+    blocks: list[Block] = [Bullets("The answer in each group", sentences)]
+    if len(sentences) == 1:
+        blocks = [Paragraph(sentences[0], lead=True)]
+    blocks += [_table(data, group) for group in data["groups"]]
+    if any(row["median_ns"] for row in data["variants"]):
+        blocks.append(Paragraph(_legend(data)))
+    return blocks + notes_block(Note(**note) for note in data["notes"])
+
+
+def answers(data: Data) -> list[str]:
+    """Return the answer in words for each group."""
     return [
-        opening,
-        *(_table(data, group) for group in data["groups"]),
-        *[Paragraph(_legend(data))] * any(row["median_ns"] for row in data["variants"]),
-        *notes_block(Note(**note) for note in data["notes"]),
+        (f"{group['group']}: " if group["group"] else "") + " ".join(_group_answer(data, group))
+        for group in data["groups"]
     ]
 
 
+def rows_in_group(data: Data, group: Data) -> list[Data]:
+    """Return the rows of the variants in one group."""
+    return [row for row in data["variants"] if row["group"] == group["group"]]
+
+
+def own_name(row: Data) -> str:
+    """Return a variant's name without the parameters that its whole group shares."""
+    if not row["group"]:
+        return str(row["name"])
+    parts = (f"{name}={value}" for name, value in row["params"].items())
+    own = [part for part in parts if f", {part}, " not in f", {row['group']}, "]
+    return ", ".join(own) or str(row["name"])
+
+
 def _table(data: Data, group: Data) -> Table:
-    """Only the columns that have something in them."""
-    rows = members(data, group)
+    """Return a group's table, with only the columns that have something in them."""
+    rows = rows_in_group(data, group)
     alone = len(rows) == 1
     columns: dict[str, Callable[[Data], str]] = {"time": _cell("median_ns", duration)}
     if alone and not rows[0]["failure"]:
@@ -48,18 +70,17 @@ def _table(data: Data, group: Data) -> Table:
         "value": _cell("value", "{:.4g}".format),
         "memory": _cell("peak_memory_bytes", size),
     }
-    shown = {title: cell for title, cell in columns.items() if any(cell(it) != "-" for it in rows)}
-    first = map(_cell("first_call_ns", duration), rows)
-    called = any(row["first_call_ns"] for row in rows)
-    return Table(
-        title=group["group"] or ("Time of a call" if alone else "Variants"),
-        header=["variant", *shown],
-        rows=[
-            Row(own_name(row), [cell(row) for cell in shown.values()], _details(row, data))
-            for row in rows
-        ],
-        footer=f"First call{'' if alone else 's, in that order'}: {', '.join(first)}." * called,
-    )
+    shown = {title: cell for title, cell in columns.items() if set(map(cell, rows)) - {"-"}}
+    footer = ""
+    if any(row["first_call_ns"] for row in rows):
+        first_calls = ", ".join(map(_cell("first_call_ns", duration), rows))
+        footer = f"First call{'' if alone else 's, in that order'}: {first_calls}."
+    body = [
+        Row(own_name(row), [cell(row) for cell in shown.values()], _details(row, data))
+        for row in rows
+    ]
+    title = group["group"] or ("Time of a call" if alone else "Variants")
+    return Table(title, ["variant", *shown], body, footer)
 
 
 def _cell(key: str, show: Callable[[Any], str]) -> Callable[[Data], str]:
@@ -68,9 +89,10 @@ def _cell(key: str, show: Callable[[Any], str]) -> Callable[[Data], str]:
 
 def _details(row: Data, data: Data) -> list[str]:
     tolerance = data["settings"]["tolerance"]
-    beyond = tolerance is not None and (row["rel_error"] or 0) > tolerance
-    lines = (row["failure"], row["mismatch"], row["advice"], "beyond the tolerance" * beyond)
-    return [line for line in lines if line]
+    lines = [row[key] for key in ("failure", "mismatch", "advice") if row[key]]
+    if tolerance is not None and (row["rel_error"] or 0) > tolerance:
+        lines.append("beyond the tolerance")
+    return lines
 
 
 def _legend(data: Data) -> str:
@@ -83,3 +105,60 @@ def _legend(data: Data) -> str:
         f"with {confidence} confidence, and same means within "
         f"{ratios.percent(settings['threshold'])}."
     )
+
+
+def _group_answer(data: Data, group: Data) -> Iterator[str]:
+    rows = {row["name"]: row for row in rows_in_group(data, group)}
+    failed = [row for row in rows.values() if row["failure"]]
+    if group["recommended"] is None:
+        yield "Nothing was measured."
+    else:
+        best, baseline = rows[group["recommended"]], rows[group["baseline"]]
+        others = [row for row in rows.values() if row["ratio"] and row is not baseline]
+        if not others:
+            yield f"{own_name(best)} takes {duration(best['median_ns'])} a call."
+        elif best is baseline:
+            yield _baseline_answer(baseline, others, data["settings"])
+        else:
+            yield from _winner_answer(best, baseline, [rows[name] for name in group["tied"]], data)
+    if failed:
+        who = own_name(failed[0]) if len(failed) == 1 else counted(len(failed), "variant")
+        yield f"{who} failed."
+
+
+def _baseline_answer(baseline: Data, others: Sequence[Data], settings: Data) -> str:
+    name, verdicts = own_name(baseline), {row["verdict"] for row in others}
+    rival = min(others, key=lambda row: row["ratio"])
+    if "faster" in verdicts:
+        return f"Keep {name}: nothing faster is within the tolerance of {settings['tolerance']:g}."
+    if verdicts == {"slower"}:
+        return f"{name} is the fastest: {own_name(rival)} is {ratios.change(rival['ratio'])}."
+    if "unsure" in verdicts:
+        unsure = _names([row for row in others if row["verdict"] == "unsure"])
+        return f"Unsure: the samples do not tell {unsure} from {name}."
+    same = _names([row for row in others if row["verdict"] == "same"])
+    threshold = ratios.percent(settings["threshold"])
+    return f"{name} takes the same time as {same}, to within {threshold}."
+
+
+def _winner_answer(best: Data, baseline: Data, tied: Sequence[Data], data: Data) -> Iterator[str]:
+    tolerance, gain = data["settings"]["tolerance"], ratios.change(best["ratio"])
+    scope = "" if tolerance is None else f" within the tolerance of {tolerance:g}"
+    ahead = [row for row in tied if row["ratio"] is not None and row["ratio"] < best["ratio"]]
+    rivals = [row for row in ahead if row["verdict"] == "unsure"]
+    if rivals:
+        yield f"{own_name(best)} is {gain} as {own_name(baseline)}{f',{scope}' if scope else ''}."
+    else:
+        yield f"{own_name(best)} is the fastest{scope}: {gain} as {own_name(baseline)}."
+    if best["mismatch"]:
+        yield f"But {best['mismatch']}."
+    elif tolerance is None and (best["rel_error"] or 0) > _ROUNDING_ERROR:
+        yield f"But its output differs by {ratios.error(best['rel_error'])}."
+    if rivals:
+        yield f"Unsure: {_names(rivals)} may be faster still."
+    elif tied:
+        yield f"It was not shown to beat {_names(tied)}."
+
+
+def _names(rows: Sequence[Data]) -> str:
+    return " or ".join(map(own_name, rows)) if len(rows) <= 2 else f"{len(rows)} others"

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-_PATIENCE_S = 0.5
+_FIRST_DRAW_DELAY_S = 0.5
 
 
 @contextmanager
 def progress_bar(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Gives a function that advances the bar. Quick work, and a pipe, never see it.
+    """Yield a function that advances a bar, which never shows for quick work or in a pipe.
 
     The bar draws only when advanced: a thread of its own would disturb what is measured.
     """
@@ -29,7 +29,7 @@ def progress_bar(description: str, total: float) -> Iterator[Callable[[float], N
         redirect_stderr=False,
     )
     task = bar.add_task(description, total=total)
-    next_draw = time.monotonic() + _PATIENCE_S
+    next_draw = time.monotonic() + _FIRST_DRAW_DELAY_S
     with ExitStack() as stack:
 
         def advance(amount: float) -> None:

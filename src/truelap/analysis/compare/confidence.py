@@ -22,12 +22,12 @@ class Estimate:
     high: float | None = None
 
     def as_ratio(self) -> dict[str, float | None]:
-        """Under the keys that JSON has for a ratio."""
+        """Return the estimate under the JSON keys of a ratio."""
         return {"ratio": self.value, "ratio_low": self.low, "ratio_high": self.high}
 
 
 def running_median(samples: Sequence[float], risk: float) -> Estimate:
-    """The median, with an interval that may be looked at after every sample.
+    """Return the median, with an interval that stays valid if checked after every sample.
 
     Each sample falls above the true median like a fair coin. `_evidence` against a fair coin is
     then a martingale, which ever reaches 1 / risk with probability at most `risk` (Ville).
@@ -41,14 +41,14 @@ def running_median(samples: Sequence[float], risk: float) -> Estimate:
 
 
 def fewest_samples(risk: float, outliers: int = 0) -> int:
-    """With fewer than this, `running_median` has no interval that leaves out so many outliers."""
+    """Return how many samples give a `running_median` interval that excludes so many outliers."""
     return next(size for size in count(2 + 2 * outliers) if _evidence(outliers, size) >= 1 / risk)
 
 
 def unpaired_ratio(
     before: Sequence[float], after: Sequence[float], risk: float, centre: Callable[[Any], Any]
 ) -> Estimate:
-    """The ratio of two series' `centre`s, with Welch's interval on its logarithm.
+    """Return the ratio of two series' `centre`s, with Welch's interval on its logarithm.
 
     Neighbouring times rise and fall together, so the spread is that of a few long blocks.
     """
@@ -68,7 +68,7 @@ def unpaired_ratio(
 
 
 def student_t(risk: float, freedom: float) -> float:
-    """The value that |T| exceeds with probability `risk`."""
+    """Return the value that Student's |T| exceeds with probability `risk`."""
     # With t = sqrt(freedom) * tan(angle), the density is a power of a cosine on a finite range.
     angle = np.linspace(0, math.pi / 2, 8192)
     density = np.cos((angle[1:] + angle[:-1]) / 2) ** (freedom - 1)
@@ -77,7 +77,7 @@ def student_t(risk: float, freedom: float) -> float:
 
 
 def verdict(ratio: Estimate, threshold: float) -> str:
-    """A difference must be both real and larger than the threshold."""
+    """Return "same", "faster", "slower" or "unsure". A change must be real and over `threshold`."""
     if ratio.low is None or ratio.high is None:
         return "unsure"
     limit = 1 + threshold
@@ -89,7 +89,7 @@ def verdict(ratio: Estimate, threshold: float) -> str:
 
 
 def is_clear(ratio: Estimate, threshold: float) -> bool:
-    """Whether the whole interval lies on one side of the threshold, so that sampling can stop."""
+    """Return whether the interval lies on one side of the threshold, so that sampling can stop."""
     if ratio.low is None or ratio.high is None:
         return False
     limit = 1 + threshold
@@ -97,6 +97,6 @@ def is_clear(ratio: Estimate, threshold: float) -> bool:
 
 
 def _evidence(heads: int, tosses: int) -> float:
-    """How much likelier some tosses are under a coin of unknown bias (Jeffreys) than a fair one."""
+    """Return the likelihood ratio of a coin of unknown bias (Jeffreys' prior) to a fair one."""
     beta = math.lgamma(heads + 0.5) + math.lgamma(tosses - heads + 0.5) - math.lgamma(tosses + 1)
     return math.exp(min(beta + tosses * math.log(2), 700)) / math.pi

@@ -15,12 +15,12 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
 def as_json(data: Mapping[str, Any]) -> str:
-    """ASCII only, so that it survives any terminal and any encoding."""
+    """Return JSON in ASCII only, so that it survives any terminal and any encoding."""
     return json.dumps(data, indent=2, allow_nan=False) + "\n"
 
 
 def as_csv(table: pl.DataFrame) -> str:
-    """A header and every row. Text that a spreadsheet would run gets a leading apostrophe."""
+    """Return a header and every row. Text that a spreadsheet would run gets an apostrophe first."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(map(_cell, table.columns))

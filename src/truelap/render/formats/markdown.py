@@ -1,4 +1,4 @@
-"""A document as Markdown, fit for an issue or a pull request."""
+"""Lay a document out as Markdown, fit for an issue or a pull request."""
 
 import html
 import re
@@ -15,7 +15,7 @@ _MARKUP = re.compile(
 
 
 def as_markdown(document: Document) -> str:
-    """GitHub's dialect, for its tables."""
+    """Return a document in GitHub's dialect of Markdown, which has tables."""
     return "\n\n".join(map(_block, document)) + "\n"
 
 
@@ -31,15 +31,13 @@ def _block(block: Block) -> str:
 
 
 def _table(table: Table) -> str:
-    detailed = any(row.details for row in table.rows)
-    lines = [
-        f"### {_escaped(table.title)}",
-        "",
-        _row([*table.header, *["details"] * detailed]),
-        "|---|" + "--:|" * (len(table.header) - 1) + "---|" * detailed,
-    ]
-    for row in table.rows:
-        lines.append(_row([short_name(row.name), *row.cells, *["; ".join(row.details)] * detailed]))
+    header, rule = list(table.header), "|---|" + "--:|" * (len(table.header) - 1)
+    rows = [[short_name(row.name), *row.cells] for row in table.rows]
+    if any(row.details for row in table.rows):
+        header, rule = [*header, "details"], f"{rule}---|"
+        for cells, row in zip(rows, table.rows, strict=True):
+            cells.append("; ".join(row.details))
+    lines = [f"### {_escaped(table.title)}", "", _row(header), rule, *map(_row, rows)]
     return "\n".join([*lines, "", _escaped(table.footer)]).rstrip()
 
 

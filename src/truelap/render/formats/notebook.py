@@ -1,4 +1,4 @@
-"""A document in Jupyter."""
+"""Lay a document out as HTML for a Jupyter notebook."""
 
 import html
 import re
@@ -16,12 +16,12 @@ _FAINT = "opacity:0.7;font-size:0.9em"
 
 
 def is_running() -> bool:
-    """Whether output goes to a notebook. IPython in a terminal has no kernel."""
+    """Return whether output goes to a notebook. IPython in a terminal has no kernel."""
     return getattr(_shell(), "kernel", None) is not None
 
 
 def cell_number(filename: str) -> int | None:
-    """The cell that a code object's file stands for. A kernel knows only its own."""
+    """Return the number of the cell that a code object's file stands for, if it is known here."""
     if named := re.fullmatch(r"<ipython-input-(\d+)-\w+>", filename):
         return int(named[1])
     shell = _shell()
@@ -31,7 +31,7 @@ def cell_number(filename: str) -> int | None:
 
 
 def show(document: Document) -> None:
-    """Display a document in the current cell. A console on a kernel takes the text."""
+    """Display a document in the current cell, with a text version for consoles on a kernel."""
     from IPython.display import display
 
     from truelap.render.formats.terminal import as_text
@@ -41,7 +41,7 @@ def show(document: Document) -> None:
 
 
 def as_html(document: Document) -> str:
-    """A fragment with plain tables."""
+    """Return a document as an HTML fragment with plain tables."""
     body = "\n".join(map(_block, document))
     # The classes keep MathJax from reading a name with dollar signs as a formula.
     return f'<div class="truelap tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
@@ -55,32 +55,32 @@ def _shell() -> Any:
 def _block(block: Block) -> str:
     match block:
         case Paragraph():
-            text = _text(block.text)
+            text = _escaped(block.text)
             return f"<p><strong>{text}</strong></p>" if block.lead else f"<p>{text}</p>"
         case Bullets():
-            items = "".join(f"<li>{_text(item)}</li>" for item in block.items)
-            return f"<h4>{_text(block.title)}</h4><ul>{items}</ul>"
+            items = "".join(f"<li>{_escaped(item)}</li>" for item in block.items)
+            return f"<h4>{_escaped(block.title)}</h4><ul>{items}</ul>"
         case Table():
             return "\n".join(_table(block))
 
 
 def _table(table: Table) -> Iterator[str]:
-    yield f"<h4>{_text(table.title)}</h4>"
+    yield f"<h4>{_escaped(table.title)}</h4>"
     yield '<table style="margin-left:0">'
-    yield f"<thead>{_row('th', _text(table.header[0]), table.header[1:])}</thead><tbody>"
+    yield f"<thead>{_row('th', _escaped(table.header[0]), table.header[1:])}</thead><tbody>"
     for row in table.rows:
-        details = (f'<div style="{_FAINT}">{_text(detail)}</div>' for detail in row.details)
-        name = f'<span title="{_text(row.name)}">{_text(short_name(row.name))}</span>'
+        details = (f'<div style="{_FAINT}">{_escaped(detail)}</div>' for detail in row.details)
+        name = f'<span title="{_escaped(row.name)}">{_escaped(short_name(row.name))}</span>'
         yield _row("td", name + "".join(details), row.cells)
     yield "</tbody></table>"
     if table.footer:
-        yield f'<p style="{_FAINT}">{_text(table.footer)}</p>'
+        yield f'<p style="{_FAINT}">{_escaped(table.footer)}</p>'
 
 
 def _row(tag: str, name_html: str, cells: Sequence[str]) -> str:
-    figures = "".join(f'<{tag} style="{_FIGURE}">{_text(cell)}</{tag}>' for cell in cells)
+    figures = "".join(f'<{tag} style="{_FIGURE}">{_escaped(cell)}</{tag}>' for cell in cells)
     return f'<tr><{tag} style="{_LEFT}">{name_html}</{tag}>{figures}</tr>'
 
 
-def _text(text: str) -> str:
+def _escaped(text: str) -> str:
     return html.escape(visible(text))

@@ -1,4 +1,4 @@
-"""Fill a template, and fold its styles, scripts and data into it."""
+"""Fill a template, and embed its styles, scripts and data, to make a self-contained page."""
 
 import base64
 import hashlib
@@ -25,16 +25,16 @@ _SCRIPTS = ("page.js", "tables.js")
 def fill(
     template: str, *, styles: Sequence[str] = (), scripts: Sequence[str] = (), **content: Any
 ) -> str:
-    """A whole page. Its policy lets this one script run, and lets nothing be fetched."""
-    script = _joined([*_SCRIPTS, *scripts, "start.js"])
+    """Return a whole page. Its security policy lets only its own script run, and nothing load."""
+    script = _read_static([*_SCRIPTS, *scripts, "start.js"])
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    page = templates().get_template(template)
-    return page.render(style=_joined([*_STYLES, *styles]), script=script, digest=digest, **content)
+    page, style = templates().get_template(template), _read_static([*_STYLES, *styles])
+    return page.render(style=style, script=script, digest=digest, **content)
 
 
 @cache
 def templates() -> Environment:
-    """Whatever a template prints is escaped, with its control characters spelled out."""
+    """Return the Jinja environment, which escapes all text and spells out control characters."""
     environment = Environment(
         loader=PackageLoader(_PACKAGE),
         autoescape=True,
@@ -56,23 +56,20 @@ def templates() -> Environment:
 
 
 def _anchors(titles: Iterable[str]) -> list[str]:
-    """For each title, the end of a link to it. Titles can repeat, and these cannot."""
+    """Return a distinct link anchor for each title, even where titles repeat."""
     anchors: list[str] = []
     for title in titles:
         anchor = "-".join(re.findall("[a-z0-9]+", title.lower())) or "section"
-        anchors.append(
-            f"{anchor}_{len(anchors)}"
-            if anchor in (*anchors, "top", "tip", "keys", "theme")
-            else anchor
-        )
+        is_taken = anchor in (*anchors, "top", "tip", "keys", "theme")
+        anchors.append(f"{anchor}_{len(anchors)}" if is_taken else anchor)
     return anchors
 
 
 def _packed(data: object) -> Markup:
-    """JSON, deflated, in Base64, in which no name can close the element that holds it."""
+    """Return data as deflated JSON in Base64, so that no name can close the element around it."""
     return Markup(base64.b64encode(zlib.compress(msgspec.json.encode(data))).decode())
 
 
-def _joined(names: Sequence[str]) -> Markup:
+def _read_static(names: Sequence[str]) -> Markup:
     folder = files(_PACKAGE) / "static"
     return Markup("\n".join((folder / name).read_text(encoding="utf-8") for name in names))

@@ -10,26 +10,25 @@ from truelap.base.units import duration
 from truelap.render.document import Block, Bullets, Paragraph, Table, time_cell, visible
 from truelap.render.formats.html.page import templates
 
-Key = float | str | None
+SortKey = float | str | None
 
 _FIGURE = re.compile(r"([<>]?)([-+\u2212]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?) ?(\w*)")
 _UNITS = {"µs": 1e3, "ms": 1e6, "s": 1e9, "kB": 1e3, "MB": 1e6, "GB": 1e9}
-_NOTHING = "-"
-_WORTH_A_BAR = ("true", "total", "time", "busy")
+_HEADINGS_WITH_BARS = ("true", "total", "time", "busy")
 
 
 @dataclass(frozen=True)
 class Cell:
-    """What a cell shows, and what it sorts by. `fill` draws a bar behind it, from 0 to 1."""
+    """A table cell: its text, its sort key, and the length from 0 to 1 of any bar behind it."""
 
     text: str
-    key: Key
+    key: SortKey
     fill: float | None = None
 
 
 @dataclass(frozen=True)
 class GridRow:
-    """`span` is a place on the timeline to which the row leads."""
+    """A table row. `span` is the span on the timeline to which the row links, if any."""
 
     name: str
     cells: Sequence[Cell]
@@ -39,9 +38,10 @@ class GridRow:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table to sort and filter.
+    """A table that the reader can sort and filter.
 
-    `order` is the heading by which its rows come. `summaries` stay at the foot in any order.
+    `order` is the heading by which it starts sorted, and `meanings` has tooltips for headings.
+    `summaries` are rows that stay at the foot in any order.
     """
 
     title: str
@@ -83,12 +83,12 @@ class Section:
 
 
 def grid_section(grid: Grid) -> list[Section]:
-    """A table's section, or none if it has no rows."""
+    """Return a table's section, or none if it has no rows."""
     return [Section(grid.title, "grid", grid)] if grid.rows else []
 
 
 def sections_of(blocks: Iterable[Block]) -> Iterator[Section]:
-    """Any blocks of a report, but for its lead, which heads the page."""
+    """Yield a section for each block of a report except its lead, which heads the page."""
     for block in blocks:
         match block:
             case Paragraph(lead=False):
@@ -100,22 +100,24 @@ def sections_of(blocks: Iterable[Block]) -> Iterator[Section]:
 
 
 def facts_section(title: str, facts: Mapping[str, Any]) -> list[Section]:
-    """Names and values, such as those of the environment."""
+    """Return a section of names and values, such as the environment's, or none if empty."""
     shown = {key.replace("_", " "): _as_words(key, value) for key, value in facts.items()}
     shown = {key: value for key, value in shown.items() if value}
     return [Section(title, "facts", shown)] if shown else []
 
 
 def duration_cell(ns: int | None, fill: float | None = None) -> Cell:
-    """A duration, which sorts by its exact value."""
+    """Return the cell of a duration, which sorts by its exact value."""
     return Cell(time_cell(ns), ns, fill)
 
 
 def _grid_of(table: Table) -> Grid:
-    rows = [GridRow(it.name, list(map(_read_cell, it.cells)), it.details) for it in table.rows]
+    rows = [GridRow(row.name, list(map(_parse_cell, row.cells)), row.details) for row in table.rows]
     size = len(rows) - table.summaries
-    barred = [at for at, heading in enumerate(table.header[1:]) if heading in _WORTH_A_BAR]
-    body = _with_bars(rows[:size], barred[0]) if len(barred) == 1 and size > 1 else rows[:size]
+    body, headings = rows[:size], table.header[1:]
+    barred = [column for column, heading in enumerate(headings) if heading in _HEADINGS_WITH_BARS]
+    if len(barred) == 1 and size > 1:
+        body = _with_bars(body, barred[0])
     return Grid(table.title, table.header, body, table.footer, summaries=rows[size:])
 
 
@@ -129,10 +131,10 @@ def _with_bars(rows: Sequence[GridRow], column: int) -> list[GridRow]:
     return barred
 
 
-def _read_cell(text: str) -> Cell:
-    """A report's cell sorts by the figure that it starts with, in whatever unit, or as text."""
+def _parse_cell(text: str) -> Cell:
+    """Return a cell that sorts by the figure its text starts with, in any unit, or as text."""
     if not (found := _FIGURE.match(text)):
-        return Cell(text, None if text in ("", _NOTHING) else visible(text))
+        return Cell(text, None if text in ("", "-") else visible(text))
     value = float(found[2].replace(",", "").replace("\u2212", "-")) * _UNITS.get(found[3], 1)
     return Cell(text, value + {"<": -0.5, ">": 0.5}.get(found[1], 0))
 
@@ -143,10 +145,10 @@ def _words(cells: Iterable[Cell]) -> list[str]:
 
 def _as_words(key: str, value: object) -> str:
     if isinstance(value, Mapping):
-        pairs = ((name, _as_words(str(name), each)) for name, each in value.items())
+        pairs = ((name, _as_words(str(name), item)) for name, item in value.items())
         return ", ".join(f"{name} {words}" for name, words in pairs if words)
     if isinstance(value, list | tuple):
-        return (" " if key == "command" else "; ").join(_as_words(key, each) for each in value)
+        return (" " if key == "command" else "; ").join(_as_words(key, item) for item in value)
     if key.endswith("_ns") and isinstance(value, int | float):
         return duration(value)
     return "" if value is None else str(value)

@@ -1,9 +1,9 @@
-"""One look for every plot, and no trace left on the user's own Matplotlib settings."""
+"""The style and helpers that all plots share. The user's own Matplotlib settings stay untouched."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -16,44 +16,41 @@ from truelap.render.document import visible
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
 """After Okabe and Ito, whose colours stay apart under colour blindness."""
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # A name such as `$x$` is text, not mathematics.
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "font.size": 9,
+}
 
 
 @contextmanager
 def drawing(file: BinaryIO, suffix: str, size: tuple[float, float]) -> Iterator[Figure]:
-    """A figure of some inches, written to the file as `.png` or `.svg` when the block ends."""
-    with matplotlib.rc_context():
-        matplotlib.rcParams.update(
-            {
-                # A name such as `$x$` is text, not mathematics.
-                "text.parse_math": False,
-                "text.usetex": False,
-                "svg.fonttype": "none",
-                "axes.spines.top": False,
-                "axes.spines.right": False,
-                "axes.titlelocation": "left",
-                "font.size": 9,
-            }
-        )
+    """Yield a figure of `size` inches, and write it as `.png` or `.svg` when the block ends."""
+    with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=size, layout="constrained")
         yield figure
         with warnings.catch_warnings(record=True, action="always") as caught:
             figure.savefig(file, format=suffix.removeprefix("."), dpi=150)
-    _pass_on([str(warning.message) for warning in caught], suffix)
+    _repeat_warnings([str(warning.message) for warning in caught], suffix)
 
 
 def label(name: str, width: int = 40) -> str:
-    """A user's name, fit for an axis."""
+    """Return a name from a trace, shortened and made safe for an axis."""
     return short_name(visible(name), width)
 
 
 def time_ticks() -> FuncFormatter:
-    """The labels of an axis in nanoseconds."""
+    """Return a formatter for the ticks of an axis in nanoseconds."""
     return FuncFormatter(lambda ns, _: duration(ns) if ns else "0")
 
 
-def _pass_on(messages: list[str], suffix: str) -> None:
-    """Matplotlib warns of each letter that its font lacks. An SVG's viewer has its own fonts."""
+def _repeat_warnings(texts: list[str], suffix: str) -> None:
+    """Repeat Matplotlib's warnings, with one for all missing glyphs. An SVG's viewer has fonts."""
     advice = "the plot's font lacks some letters of the names; an .svg file shows them"
-    for message in dict.fromkeys(advice if it.startswith("Glyph ") else it for it in messages):
+    for message in dict.fromkeys(advice if text.startswith("Glyph ") else text for text in texts):
         if message != advice or suffix != ".svg":
             warnings.warn(message, TruelapWarning, stacklevel=1)

@@ -1,4 +1,4 @@
-"""A comparison's pictures: times with their intervals, scaling, and speed against error."""
+"""Plot a comparison: times with their intervals, scaling, and speed against error."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,27 +9,27 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from truelap.base.units import duration
 from truelap.render import ratios
-from truelap.render.answers import Data, own_name
+from truelap.render.comparison import Data, own_name
 from truelap.render.formats.plots.canvas import COLOURS, drawing, label, time_ticks
 
 _VERDICT_COLOURS = {"faster": COLOURS[2], "slower": COLOURS[5], "baseline": COLOURS[0]}
 _GREY = COLOURS[-1]
 _MARKERS = "osD^v<>P"
 _PANEL_INCHES = 3.4
-_TALLEST_INCHES = 60
-_WIDE_RANGE = 30
-_ENTRIES = 13
+_MAX_INCHES = 60
+_LOG_SCALE_RATIO = 30
+_MAX_LEGEND_ENTRIES = 13
 
 
 def plot_comparison(data: Data, file: BinaryIO, suffix: str) -> None:
-    """The times, and beneath them each other panel for which there is data."""
+    """Write a plot of the times, and beneath it each other panel for which there is data."""
     measured = [row for row in data["variants"] if row["median_ns"]]
-    panels: list[Callable[[Axes, Data, Sequence[Data]], None]] = [_times]
+    panels: list[Callable[[Axes, Data, Sequence[Data]], None]] = [_plot_times]
     if data["size"] and measured:
-        panels.append(_scaling)
+        panels.append(_plot_scaling)
     if any(row["rel_error"] for row in measured):
-        panels.append(_speed_against_error)
-    heights = [min(1 + 0.28 * len(data["variants"]), _TALLEST_INCHES)]
+        panels.append(_plot_speed_against_error)
+    heights = [min(1 + 0.28 * len(data["variants"]), _MAX_INCHES)]
     heights += [_PANEL_INCHES] * (len(panels) - 1)
     with drawing(file, suffix, (9, sum(heights))) as figure:
         parts = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)
@@ -37,41 +37,41 @@ def plot_comparison(data: Data, file: BinaryIO, suffix: str) -> None:
             panel(part.subplots(), data, measured)
 
 
-def _times(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
+def _plot_times(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
     order = [group["group"] for group in data["groups"]]
     rows = sorted(data["variants"], key=lambda row: order.index(row["group"]))
-    for place, row in enumerate(rows):
+    for index, row in enumerate(rows):
         colour = _VERDICT_COLOURS.get(row["verdict"], _GREY)
         if row["median_ns"]:
-            axes.errorbar(row["median_ns"], place, xerr=_reach([row]), fmt="o", c=colour, capsize=3)
-        if place and row["group"] != rows[place - 1]["group"]:
-            axes.axhline(place - 0.5, color="#dddddd", linewidth=0.8)
-        axes.text(1.02, place, _caption(row), transform=axes.get_yaxis_transform(), va="center")
+            bars = _error_bars([row])
+            axes.errorbar(row["median_ns"], index, xerr=bars, fmt="o", c=colour, capsize=3)
+        if index and row["group"] != rows[index - 1]["group"]:
+            axes.axhline(index - 0.5, color="#dddddd", linewidth=0.8)
+        axes.text(1.02, index, _caption(row), transform=axes.get_yaxis_transform(), va="center")
     axes.set_yticks(range(len(rows)), [label(row["name"], 50) for row in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     _time_axis(axes, "x", measured)
-    axes.set_title(
-        f"Time of a call, with {ratios.percent(data['settings']['confidence'])} intervals"
-    )
+    confidence = ratios.percent(data["settings"]["confidence"])
+    axes.set_title(f"Time of a call, with {confidence} intervals")
 
 
 def _caption(row: Data) -> str:
-    time = f"{duration(row['median_ns'])}, " if row["median_ns"] else ""
-    compared = row["ratio"] and row["verdict"] != "baseline"
-    return (
-        time + (f"ratio {ratios.times(row['ratio'])}, " if compared else "") + str(row["verdict"])
-    )
+    parts = [duration(row["median_ns"])] if row["median_ns"] else []
+    if row["ratio"] and row["verdict"] != "baseline":
+        parts.append(f"ratio {ratios.times(row['ratio'])}")
+    return ", ".join([*parts, row["verdict"]])
 
 
-def _scaling(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
+def _plot_scaling(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
     size = data["size"]
     lines: dict[str, list[Data]] = {}
     for row in sorted(measured, key=lambda row: row["params"][size]):
         rest = (f"{name}={value}" for name, value in row["params"].items() if name != size)
         lines.setdefault(", ".join(rest), []).append(row)
-    for place, (name, rows) in enumerate(lines.items()):
+    for index, (name, rows) in enumerate(lines.items()):
         sizes, times = [row["params"][size] for row in rows], [row["median_ns"] for row in rows]
-        axes.errorbar(sizes, times, _reach(rows), capsize=3, label=_entry(name), **_style(place))
+        bars = _error_bars(rows)
+        axes.errorbar(sizes, times, bars, capsize=3, label=_entry(name), **_style(index))
     ticks = sorted({row["params"][size] for row in measured})
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
@@ -83,21 +83,21 @@ def _scaling(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
         _legend(axes)
 
 
-def _speed_against_error(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
+def _plot_speed_against_error(axes: Axes, data: Data, measured: Sequence[Data]) -> None:
     rows = [row for row in measured if row["rel_error"] is not None]
     recommended = {group["recommended"] for group in data["groups"]}
     # A colour for each variant and a shape for each group keep the legend short.
     names = list(dict.fromkeys(map(own_name, rows)))
     groups = list(dict.fromkeys(row["group"] for row in rows))
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         shape = "o" if len(groups) > 1 else None
-        axes.plot([], [], ls="", label=_entry(name), **_style(place, shape))
-    for place, group in enumerate(groups if len(groups) > 1 else ()):
-        axes.plot([], [], _marker(place), color="black", mfc="none", label=_entry(group))
+        axes.plot([], [], ls="", label=_entry(name), **_style(index, shape))
+    for index, group in enumerate(groups if len(groups) > 1 else ()):
+        axes.plot([], [], _marker(index), color="black", mfc="none", label=_entry(group))
     for row in rows:
         point = row["rel_error"], row["median_ns"]
         shape = _marker(groups.index(row["group"])) if len(groups) > 1 else None
-        axes.errorbar(*point, _reach([row]), **_style(names.index(own_name(row)), shape))
+        axes.errorbar(*point, _error_bars([row]), **_style(names.index(own_name(row)), shape))
         if row["name"] in recommended:
             axes.plot(*point, "o", markersize=14, markerfacecolor="none", markeredgecolor="black")
     errors = [row["rel_error"] for row in rows]
@@ -117,13 +117,12 @@ def _speed_against_error(axes: Axes, data: Data, measured: Sequence[Data]) -> No
 
 
 def _time_axis(axes: Axes, which: str, rows: Sequence[Data], *, logarithmic: bool = False) -> None:
-    """From zero, so that small differences look small, unless the times are far apart."""
+    """Set up a time axis: from zero, so small gaps look small, unless the times are far apart."""
     axis, times = getattr(axes, f"{which}axis"), [row["median_ns"] for row in rows] or [1]
-    if max(times) > (3 if logarithmic else _WIDE_RANGE) * min(times):
+    if max(times) > (3 if logarithmic else _LOG_SCALE_RATIO) * min(times):
         axes.set(**{f"{which}scale": "log"})
-        axis.set_major_locator(
-            LogLocator(subs=(1,) if max(times) > 100 * min(times) else (1, 2, 5))
-        )
+        multiples = (1,) if max(times) > 100 * min(times) else (1, 2, 5)
+        axis.set_major_locator(LogLocator(subs=multiples))
         axis.set_minor_formatter(NullFormatter())
     else:
         longest = max((row["median_high_ns"] or row["median_ns"] for row in rows), default=1)
@@ -133,35 +132,31 @@ def _time_axis(axes: Axes, which: str, rows: Sequence[Data], *, logarithmic: boo
     axis.grid(color="#eeeeee")
 
 
-def _reach(rows: Sequence[Data]) -> list[list[int]]:
-    """How far each row's interval reaches below and above its median."""
+def _error_bars(rows: Sequence[Data]) -> list[list[int]]:
+    """Return how far each row's interval reaches below and above its median."""
     return [
         [abs((row[end] or row["median_ns"]) - row["median_ns"]) for row in rows]
         for end in ("median_low_ns", "median_high_ns")
     ]
 
 
-def _style(place: int, marker: str | None = None) -> dict[str, Any]:
-    return {"color": COLOURS[place % len(COLOURS)], "marker": marker or _marker(place)}
+def _style(index: int, marker: str | None = None) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "marker": marker or _marker(index)}
 
 
-def _marker(place: int) -> str:
-    return _MARKERS[place % len(_MARKERS)]
+def _marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
 
 
 def _entry(name: str) -> str:
-    """Matplotlib leaves out of a legend any name that starts with an underscore."""
+    """Return a legend's label, padded because Matplotlib omits any that starts with `_`."""
     return f" {label(name)}"
 
 
 def _legend(axes: Axes) -> None:
-    """As many entries as fit beside a panel."""
+    """Add a legend beside a panel, with no more entries than fit there."""
     handles, names = axes.get_legend_handles_labels()
-    axes.legend(
-        handles[:_ENTRIES],
-        names[:_ENTRIES],
-        title=f"{_ENTRIES} of {len(names)}" if len(names) > _ENTRIES else None,
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
-        frameon=False,
-    )
+    shown = names[:_MAX_LEGEND_ENTRIES]
+    title = f"{len(shown)} of {len(names)}" if len(shown) < len(names) else None
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1)}
+    axes.legend(handles[: len(shown)], shown, title=title, frameon=False, **beside)

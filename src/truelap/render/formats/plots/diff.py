@@ -1,4 +1,4 @@
-"""A diff's picture: what grew, and what shrank."""
+"""Plot a diff: which operators grew, and which shrank."""
 
 from collections.abc import Mapping
 from typing import Any, BinaryIO
@@ -6,13 +6,13 @@ from typing import Any, BinaryIO
 from truelap.render.diff import largest, signed
 from truelap.render.formats.plots.canvas import COLOURS, drawing, label, time_ticks
 
-_TOP = 15
-_MOST = 150
+_DEFAULT_BARS = 15
+_MAX_BARS = 150
 
 
 def plot_diff(data: Mapping[str, Any], top: int | None, file: BinaryIO, suffix: str) -> None:
-    """One bar for each of the largest changes."""
-    rows = largest(data["ops"], _TOP if top is None else min(top or _MOST, _MOST))
+    """Write a plot with one bar for each of the largest changes."""
+    rows = largest(data["ops"], _DEFAULT_BARS if top is None else min(top or _MAX_BARS, _MAX_BARS))
     changes = [row["change_ns"] for row in rows]
     with drawing(file, suffix, (9, 1.2 + 0.3 * len(rows))) as figure:
         axes = figure.subplots()
