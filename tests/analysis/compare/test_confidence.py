@@ -45,7 +45,7 @@ def test_an_unpaired_interval_holds_when_neighbouring_times_move_together():
     for at in range(1, 400):
         noise[..., at] += 0.8 * noise[..., at - 1]
     ratios = [unpaired_ratio(old, 1.1 * new, 0.05, np.mean) for old, new in 100 + noise]
-    assert 0.9 < np.mean([it.low <= 1.1 <= it.high for it in ratios]) < 0.99
+    assert 0.9 < np.mean([ratio.low <= 1.1 <= ratio.high for ratio in ratios]) < 0.99
 
 
 @pytest.mark.parametrize(
