@@ -11,7 +11,7 @@ from support.fallbacks import by_name, counts, here, total_ns
 from support.programs import cli, execute, profiled, script
 from truelap.capture.options import Options
 from truelap.capture.session import Session
-from truelap.capture.sources.fallbacks import recorder as ledger
+from truelap.capture.sources.fallbacks import recorder
 from truelap.capture.sources.fallbacks.reported import ReportedSource
 from truelap.model.fallbacks import SPANS
 
@@ -71,8 +71,8 @@ def test_verbose_logs_each_fallback_at_once_as_plain_text(solve, capsys):
 
 
 def test_endless_reasons_and_spans_are_capped_but_every_call_counts(solve, monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_ENTRIES", 5)
-    monkeypatch.setattr(ledger, "MOST_SPANS", 7)
+    monkeypatch.setattr(recorder, "MOST_ENTRIES", 5)
+    monkeypatch.setattr(recorder, "MOST_SPANS", 7)
     start = time.time_ns()
     with recording() as p:
         for size in range(1, 100, 2):
@@ -107,10 +107,10 @@ def test_what_came_before_a_fork_counts_once(tmp_path):
     script(tmp_path, LIBRARY, "mylib.py")
     program = """
         import os, sys, mylib
-        from truelap.capture.sources.fallbacks import recorder as ledger
+        from truelap.capture.sources.fallbacks import recorder
         mylib.solve(1)
         if not os.fork():
-            for source in ledger._sources:
+            for source in recorder._sources:
                 source.flush()
             sys.exit()
         os.wait()
@@ -125,7 +125,7 @@ def test_allowed_fallbacks_pass_and_lines_are_listed(tmp_path):
     done = cli("run", *flags.split(), program)
     assert done.returncode == 0, done.stderr
     lines = json.loads(done.stdout)["fallback_lines"]
-    assert [(it["source"][-2:], it["calls"], it["accelerated_share"]) for it in lines] == [
+    assert [(row["source"][-2:], row["calls"], row["accelerated_share"]) for row in lines] == [
         (":2", 1, 0),
         (":3", 2, 1),
     ]

@@ -72,8 +72,9 @@ assert y.is_ready()
 
 
 def test_an_opencl_queue():
-    cl = pytest.importorskip("pyopencl")
-    pytest.importorskip("pocl_binary_distribution")
+    import pyopencl as cl
+
+    pytest.importorskip("pocl_binary_distribution")  # It is built only for Linux on x86-64.
     context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, 1 << 26)

@@ -68,6 +68,16 @@ def test_timestamps_never_stall(sim):
     assert (clock.host_duration, clock.device_duration) == (0.001, 0.007)
 
 
+def test_a_clocks_own_options_stay_with_it_and_add_to_the_timers(sim):
+    sim.awake = True
+    timer = Timer(gpu=True, memory=True)
+    timer.clock("a", mode="events")
+    with timer.clock("a") as clock:
+        sim.queue(5)
+        sim.hold(64)
+    assert (sim.syncs, clock.device_duration, clock.peak_bytes) == (0, 0.005, 64)
+
+
 def test_a_device_without_timestamps_says_so_once(sim):
     clock = Clock(device=SimpleNamespace(synchronize=sim.synchronize), mode="events", store=[])
 
