@@ -24,7 +24,7 @@ from support.programs import ROOT, cli, execute
 from truelap.api.onnx import _providers
 from truelap.base import machine
 from truelap.onnx import timing
-from truelap.onnx.runner import Runner
+from truelap.onnx.runtime import Runner
 
 
 def here(made, **options):
@@ -115,6 +115,21 @@ def test_inflation_is_measured_and_noted_where_it_skews_the_ranking(monkeypatch,
     data = here(mlp()).to_dict()
     assert (data["onnx"]["median_ns"], data["onnx"]["inflation"]) == (1000, slowdown)
     assert ("overhead" in notes_of(data)) == (slowdown > 1)
+
+
+@pytest.mark.parametrize(("run_ns", "warm_ups"), [(1000, 2), (10**9, 1)])
+def test_both_sessions_warm_up_alike(monkeypatch, run_ns, warm_ups):
+    real, calls = Runner.run, itertools.count()
+
+    def run(self):
+        real(self)
+        next(calls)
+        return run_ns
+
+    monkeypatch.setattr(Runner, "run", run)
+    runs = here(mlp(), runs=3).events().filter(name="model_run")
+    assert runs["counted"].to_list() == [False] * warm_ups + [True] * 3
+    assert next(calls) == 2 * (warm_ups + 3)
 
 
 def test_profiling_stops_within_the_budget_of_events(monkeypatch):
@@ -240,7 +255,12 @@ def test_a_crash_of_the_runtime_is_a_message(tmp_path):
 
 
 def test_the_shared_models_need_no_flags(shared):
-    for path in sorted((shared / "models").glob("*.onnx")):
+    paths = sorted((shared / "models").glob("*.onnx"))
+    assert {path.stem for path in paths} >= {
+        *("loop_if", "radius_neighbors", "radius_neighbors_fixed"),
+        *("skl_strings", "split", "unet_hw"),
+    }
+    for path in paths:
         if path.stem == "radius_neighbors":
             with pytest.raises(truelap.TruelapError, match="knny_ArrayFeatureExtractor"):
                 here(path)

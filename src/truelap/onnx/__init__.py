@@ -1,1 +1,1 @@
-"""Drive an ONNX model: make inputs that run, time it, and profile it."""
+"""Profile an ONNX model on its own: make inputs that run, time it, and profile its nodes."""

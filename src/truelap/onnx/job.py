@@ -1,4 +1,4 @@
-"""What to measure, checked before any work starts, and what comes back."""
+"""The description of an ONNX measurement, the checks on its arguments, and its result."""
 
 import operator
 import os
@@ -14,18 +14,18 @@ DEFAULT_BATCH = 10
 LEVELS = {"disable": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 """ONNX Runtime's levels of graph optimisation."""
 
-_COPY = "model-in-memory.onnx"
+_IN_MEMORY_NAME = "model-in-memory.onnx"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Everything that the process which runs the model needs. It can be pickled."""
+    """A request to measure one model. It can be pickled, to be sent to a worker process."""
 
     path: Path
     label: str
     """What messages call the model."""
     folder: Path
-    """For the runtime's files."""
+    """A temporary folder for the runtime's files."""
     batches: tuple[int, ...] = ()
     dims: Mapping[str, int] = field(default_factory=dict)
     inputs: Mapping[str, Any] = field(default_factory=dict)
@@ -44,14 +44,14 @@ class Job:
             raise TruelapError(f"cannot optimize at level {self.optimize!r}; choose from {choices}")
 
     @property
-    def is_copy(self) -> bool:
+    def is_in_memory(self) -> bool:
         """Whether the model came in memory, and so has no folder of its own."""
-        return self.path == self.folder / _COPY
+        return self.path == self.folder / _IN_MEMORY_NAME
 
 
 @dataclass(frozen=True)
 class Measured:
-    """What comes back, beside `profile.json` in the job's folder."""
+    """The result of a job. The profile itself is `profile.json` in the job's folder."""
 
     figures: dict[str, Any]
     notes: list[Note]
@@ -61,7 +61,7 @@ class Measured:
 
 
 def whole(value: Any, what: str, least: int = 1) -> int:
-    """A count that a user gave, as a number or as text."""
+    """Return a user's number or text as an integer, refusing one that is below `least`."""
     try:
         number = int(value) if isinstance(value, str) else operator.index(value)
     except (TypeError, ValueError):
@@ -72,15 +72,16 @@ def whole(value: Any, what: str, least: int = 1) -> int:
 
 
 def batch_sizes(batch: int | str | Iterable[int] | None) -> tuple[int, ...]:
-    """None of them, where the choice is left to truelap."""
+    """Return the distinct batch sizes that a user gave, or () to leave the choice to truelap."""
     given = batch.split(",") if isinstance(batch, str) else batch
     sizes = [] if given is None else given if isinstance(given, Iterable) else [given]
     return tuple(dict.fromkeys(whole(size, "the batch size") for size in sizes))
 
 
 def model_file(model: Any, folder: Path) -> tuple[Path, str]:
-    """A path to the model, and its name. External data can be found only from a path."""
+    """Return a model's path and label. A model in memory is first written into `folder`."""
     if isinstance(model, str | os.PathLike):
+        # Used in place, because external data can be found only from the model's own path.
         path = Path(model).expanduser()
         if not path.is_file():
             cause = "is a folder; name the .onnx file in it" if path.is_dir() else "no such file"
@@ -98,6 +99,6 @@ def model_file(model: Any, folder: Path) -> tuple[Path, str]:
         raise TruelapError(
             f"the model is a {type(model).__name__}; give a path, bytes or a ModelProto"
         )
-    path = folder / _COPY
+    path = folder / _IN_MEMORY_NAME
     path.write_bytes(model)
     return path, "the model"

@@ -1,4 +1,4 @@
-"""From a finished measurement to a recording, and to the files that were asked for."""
+"""Turn a finished measurement into a recording, and deliver the optimised graph."""
 
 import platform
 import shutil
@@ -18,13 +18,13 @@ from truelap.readers.trace import read_trace
 
 
 def recording_of(job: Job, measured: Measured) -> Recording:
-    """The runtime's profile goes through the same reader as one made elsewhere."""
+    """Return a measurement's recording, read by the same reader as any ONNX Runtime profile."""
     recording = read_trace(job.folder / "profile.json").with_rank(0).with_notes(*measured.notes)
     tables = dict(recording.tables)
-    if failures := [unavailable(*it).row() for it in measured.unavailable.items()]:
+    if failures := [unavailable(name, why).row() for name, why in measured.unavailable.items()]:
         rows = [pl.DataFrame(failures), tables.get(CALLS, pl.DataFrame())]
         tables[CALLS] = pl.concat(rows, how="diagonal_relaxed")
-    figures = measured.figures | _fusion(Counter(measured.main_nodes), tables[EVENTS])
+    figures = measured.figures | _fusion_counts(Counter(measured.main_nodes), tables[EVENTS])
     versions = {"onnxruntime": figures["runtime"], "python": platform.python_version()}
     metadata = {"trace": figures["model"], **machine(), "versions": versions}
     return replace(recording, tables=tables, metadata=metadata | {"onnx": figures})
@@ -33,12 +33,12 @@ def recording_of(job: Job, measured: Measured) -> Recording:
 def deliver_optimized(job: Job, target: Path) -> None:
     """Copy the optimised graph to its place, with any file of weights that goes with it."""
     for source in (job.folder / "optimized").iterdir():
-        with source.open("rb") as made, replacing(target.with_name(source.name)) as file:
-            shutil.copyfileobj(made, file)
+        with source.open("rb") as saved, replacing(target.with_name(source.name)) as file:
+            shutil.copyfileobj(saved, file)
 
 
-def _fusion(before: Counter[str], events: pl.DataFrame) -> dict[str, int]:
-    """Only the main graph can be compared: a branch that was not taken leaves no events."""
+def _fusion_counts(before: Counter[str], events: pl.DataFrame) -> dict[str, int]:
+    """Count the main graph's nodes before and after fusion. An untaken branch leaves no events."""
     ran = events.filter(pl.col("self_ns").is_not_null(), pl.col("parent").is_null()).unique("node")
     after = Counter(op for op in ran["op_name"] if op not in COPIES)
     return {

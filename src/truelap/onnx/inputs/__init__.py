@@ -1,1 +1,1 @@
-"""Makes inputs on which an ONNX model runs."""
+"""Make inputs on which an ONNX model runs. Start reading at `search`."""

@@ -1,4 +1,4 @@
-"""A model's graph, opened without its weights and indexed for questions about its inputs."""
+"""Open a model's graph without its weights, and index it for questions about its inputs."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,63 +13,68 @@ import onnx.inliner
 from truelap.errors import TruelapError, unreadable
 from truelap.onnx.job import Job
 
-_SMALL = 4096
-"""The most elements of a constant whose values, and not only its shape, may matter."""
+_MAX_CONSTANT_SIZE = 4096
+"""A constant with more elements is a weight, of which only the shape matters."""
 _DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data")
 
 
 class Graph:
-    """Bodies share the main graph's names, since they can use its values."""
+    """A model's nodes, shapes and constants. Subgraphs share the main graph's namespace."""
 
     def __init__(self, model: Any) -> None:
         with suppress(Exception):
             model = onnx.inliner.inline_local_functions(model) if model.functions else model
         main = model.graph
-        weights = {it.name for it in main.initializer}
-        weights |= {it.values.name for it in main.sparse_initializer}
-        self.inputs = [it for it in main.input if it.name not in weights]
-        self.outputs = {it.name for it in main.output}
-        self.main_nodes = Counter(it.op_type for it in main.node if it.op_type != "Constant")
-        self.opsets = {it.domain or "ai.onnx": it.version for it in model.opset_import}
+        weights = {tensor.name for tensor in main.initializer}
+        weights |= {tensor.values.name for tensor in main.sparse_initializer}
+        self.inputs = [value for value in main.input if value.name not in weights]
+        self.outputs = {value.name for value in main.output}
+        self.main_nodes = Counter(node.op_type for node in main.node if node.op_type != "Constant")
+        self.opsets = {opset.domain or "ai.onnx": opset.version for opset in model.opset_import}
         self._constants = dict(_constants(main))
-        self.has_external_data = any(it.external_data for it in self._constants.values())
+        self.has_external_data = any(tensor.external_data for tensor in self._constants.values())
         for tensor in self._constants.values():
-            if math.prod(tensor.dims) > _SMALL:
+            if math.prod(tensor.dims) > _MAX_CONSTANT_SIZE:
                 for name in _DATA_FIELDS:
                     tensor.ClearField(name)
-        # Shapes are a help: a model that inference refuses may run all the same.
+        # Shapes are only hints: a model that shape inference refuses may still run.
         with suppress(Exception):
             main = onnx.shape_inference.infer_shapes(model).graph
         self._shapes = {name: tuple(tensor.dims) for name, tensor in self._constants.items()}
         self._consumers: dict[str, list[tuple[Any, int]]] = defaultdict(list)
         self.nodes: list[Any] = []
-        for graph in _graphs(main):
+        for graph in _with_subgraphs(main):
             for value in (*graph.input, *graph.value_info):
                 dims = [dim.dim_value or None for dim in value.type.tensor_type.shape.dim]
                 self._shapes.setdefault(value.name, tuple(dims))
             for node in graph.node:
                 self.nodes.append(node)
-                for place, name in enumerate(node.input):
-                    self._consumers[name].append((node, place))
+                for slot, name in enumerate(node.input):
+                    self._consumers[name].append((node, slot))
 
     def consumers(self, name: str) -> list[tuple[Any, int]]:
-        """The nodes that take a value, and as which of their inputs."""
+        """Return each node that takes a value, with the slot: the value's index in its inputs."""
         return self._consumers.get(name, []) if name else []
 
-    def shape(self, node: Any, place: int) -> tuple[int | None, ...]:
-        """What is known of the shape of a node's input. Nothing known reads as a scalar."""
-        return self._shapes.get(node.input[place], ()) if place < len(node.input) else ()
+    def shape(self, node: Any, slot: int) -> tuple[int | None, ...]:
+        """Return what is known of the shape of a node's input. An unknown shape is ()."""
+        return self._shapes.get(node.input[slot], ()) if slot < len(node.input) else ()
 
-    def constant(self, node: Any, place: int) -> list[Any] | None:
-        """The elements of a node's input, where it is a small constant."""
-        tensor = self._constants.get(node.input[place]) if place < len(node.input) else None
-        if tensor is None or math.prod(tensor.dims) > _SMALL or tensor.external_data:
+    def size(self, node: Any, slot: int, axis: int) -> int | None:
+        """Return the size of one axis of a node's input, if it is known."""
+        shape = self.shape(node, slot)
+        return shape[axis] if -len(shape) <= axis < len(shape) else None
+
+    def constant(self, node: Any, slot: int) -> list[Any] | None:
+        """Return the elements of a node's input if it is a small constant, or else None."""
+        tensor = self._constants.get(node.input[slot]) if slot < len(node.input) else None
+        if tensor is None or math.prod(tensor.dims) > _MAX_CONSTANT_SIZE or tensor.external_data:
             return None
-        return [_text(it) for it in onnx.numpy_helper.to_array(tensor).ravel().tolist()]
+        return [_decoded(item) for item in onnx.numpy_helper.to_array(tensor).ravel().tolist()]
 
 
 def open_graph(job: Job) -> Graph:
-    """Refuse a file that is no model, or whose external data is not beside it."""
+    """Return a job's graph. Refuse a file that is no model, or that lacks its external data."""
     try:
         with job.path.open("rb") as file:
             head = file.read(32)
@@ -79,25 +84,25 @@ def open_graph(job: Job) -> Graph:
     except Exception:
         model = None
     if model is None or not (model.HasField("graph") and model.ir_version):
-        raise TruelapError(f"{job.label}: {_not_a_model(head)}")
+        raise TruelapError(f"{job.label}: {_why_not_a_model(head)}")
     for tensor in dict(_constants(model.graph)).values():
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _check_external({it.key: it.value for it in tensor.external_data}, job)
+            _check_external({entry.key: entry.value for entry in tensor.external_data}, job)
     return Graph(model)
 
 
 def attribute(node: Any, name: str, default: Any = None) -> Any:
-    """A node's attribute as a Python value."""
-    for each in node.attribute:
-        if each.name == name:
-            value = onnx.helper.get_attribute_value(each)
+    """Return a node's attribute as a Python value."""
+    for attr in node.attribute:
+        if attr.name == name:
+            value = onnx.helper.get_attribute_value(attr)
             if isinstance(value, onnx.TensorProto):
                 value = onnx.numpy_helper.to_array(value).ravel().tolist()
-            return [_text(it) for it in value] if isinstance(value, list) else _text(value)
+            return list(map(_decoded, value)) if isinstance(value, list) else _decoded(value)
     return default
 
 
-def _not_a_model(head: bytes) -> str:
+def _why_not_a_model(head: bytes) -> str:
     if not head:
         return "is empty; export or download the model again"
     if head.startswith(b"version https://git-lfs"):
@@ -111,7 +116,7 @@ def _not_a_model(head: bytes) -> str:
 
 def _check_external(entry: dict[str, str], job: Job) -> None:
     name = entry.get("location", "")
-    if job.is_copy:
+    if job.is_in_memory:
         raise TruelapError(
             f"the model keeps external data in {name}, which cannot be found from bytes or a "
             "ModelProto; give the model's path"
@@ -121,36 +126,33 @@ def _check_external(entry: dict[str, str], job: Job) -> None:
         raise TruelapError(
             f"{job.label}: its external data file {name} is missing; put it in {job.path.parent}"
         )
-    ends = sum(int(it) for key in ("offset", "length") if (it := entry.get(key, "")).isdigit())
-    if file.stat().st_size < ends:
+    end = sum(int(entry[key]) for key in ("offset", "length") if entry.get(key, "").isdigit())
+    if file.stat().st_size < end:
         raise TruelapError(
             f"{job.label}: its external data file {name} is cut short; copy it again"
         )
 
 
-def _graphs(graph: Any) -> Iterator[Any]:
+def _with_subgraphs(graph: Any) -> Iterator[Any]:
     yield graph
     for node in graph.node:
-        for each in node.attribute:
-            if each.type == onnx.AttributeProto.GRAPH:
-                yield from _graphs(each.g)
+        for attr in node.attribute:
+            if attr.type == onnx.AttributeProto.GRAPH:
+                yield from _with_subgraphs(attr.g)
 
 
 def _constants(main: Any) -> Iterator[tuple[str, Any]]:
-    for graph in _graphs(main):
+    for graph in _with_subgraphs(main):
         yield from ((tensor.name, tensor) for tensor in graph.initializer)
         for node in graph.node:
             if node.op_type == "Constant" and node.attribute and node.output:
                 value = onnx.helper.get_attribute_value(node.attribute[0])
                 if isinstance(value, int | float | list):
-                    value = onnx.numpy_helper.from_array(np.array(value, _dtype_of(value)))
+                    dtype = object if np.array(value).dtype.kind == "S" else None
+                    value = onnx.numpy_helper.from_array(np.array(value, dtype))
                 if isinstance(value, onnx.TensorProto):
                     yield node.output[0], value
 
 
-def _dtype_of(value: Any) -> Any:
-    return object if np.array(value).dtype.kind == "S" else None
-
-
-def _text(value: Any) -> Any:
+def _decoded(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value

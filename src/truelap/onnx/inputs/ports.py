@@ -1,4 +1,4 @@
-"""A model's inputs: their types, their dimensions, and what the graph asks of their values."""
+"""Describe each input of a model (a port): its type, dimensions and use in the graph."""
 
 import re
 from dataclasses import dataclass
@@ -9,11 +9,10 @@ import onnx
 
 from truelap.errors import TruelapError
 from truelap.onnx.inputs.graph import Graph
-from truelap.onnx.inputs.uses import Uses, uses_of
-from truelap.onnx.inputs.widths import fixed_sizes, growing_axis, likely_rank
+from truelap.onnx.inputs.hints import Uses, fixed_sizes, growing_axis, likely_rank, uses_of
 
 BATCH = "batch"
-"""The symbol of a first dimension that has none."""
+"""The symbol given to a first dimension that the model leaves unnamed."""
 
 _CACHE = re.compile(r"(?i)past|cache|key_values")
 _NO_SYMBOL = ("", "?", "-1", "None")
@@ -21,14 +20,14 @@ _NO_SYMBOL = ("", "?", "-1", "None")
 
 @dataclass(frozen=True, kw_only=True)
 class Port:
-    """One input. For a sequence or a map, the type and shape are those of its elements."""
+    """One input of a model. For a sequence or a map, the type and shape are its elements'."""
 
     name: str
     element_type: int
     dims: tuple[int | str, ...] | None
-    """As declared, with a symbol for each unknown size."""
+    """The declared shape, if any, with a symbol for each unknown size."""
     shape: tuple[int | str, ...]
-    """The same, with a likely rank where none is declared."""
+    """The declared shape, or else one of a likely rank."""
     fixed: dict[int, int]
     """The sizes that weights demand, by axis."""
     past_axis: int | None
@@ -41,28 +40,28 @@ class Port:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """NumPy's type for an element."""
+        """The NumPy type of an element."""
         dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(self.element_type)
         return dtype
 
     @property
     def is_text(self) -> bool:
-        """Whether its elements are strings."""
+        """Whether the input's elements are strings."""
         return bool(self.element_type == onnx.TensorProto.STRING)
 
     @property
     def type_name(self) -> str:
-        """`float32`, `string`."""
+        """The element type as reports name it, such as `float32` or `string`."""
         return "string" if self.is_text else self.dtype.name
 
     def is_named(self, pattern: str) -> bool:
-        """Whether the name has one of some words, however its words are joined."""
+        """Return whether the name, in any case style, has a word that matches `pattern`."""
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d]+", "_", self.name).lower()
         return re.search(f"(?:^|_)(?:{pattern})(?:_|$)", words) is not None
 
 
 def ports_of(graph: Graph) -> list[Port]:
-    """The inputs that have no default in the model, in its order."""
+    """Return the inputs that have no default value in the model, in the model's order."""
     return [_port(value, graph) for value in graph.inputs]
 
 
@@ -71,9 +70,8 @@ def _port(value: Any, graph: Graph) -> Port:
     while (wrapper := kind.WhichOneof("value")) in ("optional_type", "sequence_type", "map_type"):
         wrappers.append(wrapper)
         inner = getattr(kind, wrapper)
-        keys, kind = (
-            (inner.key_type, inner.value_type) if wrapper == "map_type" else (keys, inner.elem_type)
-        )
+        keys = inner.key_type if wrapper == "map_type" else keys
+        kind = inner.value_type if wrapper == "map_type" else inner.elem_type
     tensor = kind.tensor_type
     if wrapper != "tensor_type" or not tensor.elem_type:
         raise TruelapError(f"cannot make the input {name}: it is a {wrapper or 'value of no type'}")
@@ -81,7 +79,7 @@ def _port(value: Any, graph: Graph) -> Port:
     if tensor.HasField("shape"):
         dims = tuple(_dim(dim, name, axis) for axis, dim in enumerate(tensor.shape.dim))
     rank = likely_rank(name, graph) if dims is None else len(dims)
-    shape = tuple(_unnamed(name, axis) for axis in range(rank)) if dims is None else dims
+    shape = tuple(_default_symbol(name, axis) for axis in range(rank)) if dims is None else dims
     fixed = fixed_sizes(name, rank, graph)
     if 0 in fixed and shape[0] == BATCH and (dims is None or not tensor.shape.dim[0].dim_param):
         # A first dimension that the graph fixes is not the batch of the other inputs.
@@ -104,10 +102,10 @@ def _port(value: Any, graph: Graph) -> Port:
 def _dim(dim: Any, name: str, axis: int) -> int | str:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return int(dim.dim_value)
-    return _unnamed(name, axis) if dim.dim_param in _NO_SYMBOL else str(dim.dim_param)
+    return _default_symbol(name, axis) if dim.dim_param in _NO_SYMBOL else str(dim.dim_param)
 
 
-def _unnamed(name: str, axis: int) -> str:
+def _default_symbol(name: str, axis: int) -> str:
     return f"{name}.{axis}" if axis else BATCH
 
 
@@ -118,4 +116,5 @@ def _past_axis(name: str, shape: tuple[int | str, ...], graph: Graph) -> int | N
     if len(shape) < 3 or not _CACHE.search(name) or re.search("encoder|cross", name):
         return None
     named = [axis for axis in free if re.search("(?i)past|seq|len", str(shape[axis]))]
-    return next(iter(named or [it for it in free if it == len(shape) - 2] or free[::-1]), None)
+    second_last = [axis for axis in free if axis == len(shape) - 2]
+    return next(iter(named or second_last or reversed(free)), None)

@@ -1,12 +1,19 @@
-"""Finding inputs on which a model runs."""
+"""Search for inputs on which a model runs.
+
+A model seldom declares all that its inputs must satisfy. So the graph is read for hints, and
+then choices are tried, likeliest first, until one gives outputs that are neither NaN nor empty:
+
+    graph -> ports -> sizes (batch, guess) -> values (style) -> run -> done
+                        ^-------- an error or a bad output ------'
+"""
 
 import math
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from truelap.base.units import counted
 from truelap.errors import TruelapError
@@ -15,26 +22,24 @@ from truelap.model.onnx.sessions import shape_text
 from truelap.onnx.inputs.graph import Graph
 from truelap.onnx.inputs.ports import ports_of
 from truelap.onnx.inputs.sizes import Guess, Sizes
-from truelap.onnx.inputs.user_inputs import fitted
-from truelap.onnx.inputs.values import Feed, Maker, Style
+from truelap.onnx.inputs.user_inputs import cast_to_port
+from truelap.onnx.inputs.values import Feed, FeedMaker, Style
 from truelap.onnx.job import DEFAULT_BATCH, Job
-from truelap.onnx.runner import Runner
-from truelap.onnx.runtime import plain
+from truelap.onnx.runtime import Runner, error_text
 
-_PATIENCE_S = 20
+_MAX_SEARCH_S = 20
 _GUESSES_IN_EVERY_STYLE = 8
-_MOST_FLAWED = 3
-_MOST_GUESSED_ELEMENTS = 1 << 25
-_LONGEST_LOOP_S = 60
-_LISTED = 6
+_MIN_RETRIES = 3
+_MAX_GUESSED_ELEMENTS = 1 << 25
+_MAX_LOOP_S = 60
+_MAX_LISTED = 6
 _FAILED_NODE = re.compile(
     r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
 )
 
 
-@dataclass(frozen=True)
-class Choice:
-    """Enough to make the same inputs again."""
+class Choice(NamedTuple):
+    """One candidate for the inputs, from which the same values can be made again."""
 
     batch: int
     guess: Guess
@@ -42,29 +47,29 @@ class Choice:
 
 
 class Inputs:
-    """The inputs of one model: those that the user gave, and the making of the rest."""
+    """The inputs of one model: those that the user gave, and candidates for the rest."""
 
     def __init__(self, job: Job, graph: Graph) -> None:
         self._job, self._ports = job, ports_of(graph)
         by_name = {port.name: port for port in self._ports}
         if unknown := [name for name in job.inputs if name not in by_name]:
-            names = ", ".join(islice(by_name, 2 * _LISTED)) or "none"
+            names = ", ".join(islice(by_name, 2 * _MAX_LISTED)) or "none"
             raise TruelapError(f"has no input {unknown[0]!r}; its inputs are {names}")
-        self._given = {name: fitted(value, by_name[name]) for name, value in job.inputs.items()}
+        self._given = {name: cast_to_port(job.inputs[name], by_name[name]) for name in job.inputs}
         self.sizes = Sizes(self._ports, job.dims, self._given)
-        is_steered = job.inputs or job.dims or job.batches
-        self.may_never_end = not is_steered and any(it.op_type == "Loop" for it in graph.nodes)
+        has_loop = any(node.op_type == "Loop" for node in graph.nodes)
+        self.may_never_end = has_loop and not (job.inputs or job.dims or job.batches)
 
     def dims(self, choice: Choice) -> dict[str, int]:
-        """Every symbol's size."""
+        """Return the size of every symbolic dimension under a choice."""
         return self.sizes.values(choice.batch, choice.guess)
 
     def feeds(self, choice: Choice) -> list[Feed]:
-        """Every input's value."""
+        """Return the value of every input under a choice."""
         dims = self.dims(choice)
-        shapes = {name: it.shape for name, it in self._given.items() if hasattr(it, "shape")}
+        shapes = {name: arr.shape for name, arr in self._given.items() if hasattr(arr, "shape")}
         ports = [replace(port, shape=shapes.get(port.name, port.shape)) for port in self._ports]
-        maker = Maker(ports, dims, self.sizes.past(dims), choice.style, self._job.seed)
+        maker = FeedMaker(ports, dims, self.sizes.past(dims), choice.style, self._job.seed)
         return [
             Feed(port, self._given[port.name], "given")
             if port.name in self._given
@@ -72,34 +77,33 @@ class Inputs:
             for port in ports
         ]
 
-    def is_modest(self, choice: Choice) -> bool:
-        """Whether a guess is small enough to try without running out of memory."""
+    def is_small_enough(self, choice: Choice) -> bool:
+        """Return whether a choice is small enough to try without running out of memory."""
         usual = Choice(choice.batch, Guess(), Style.USUAL)
-        return self._elements(choice) <= max(_MOST_GUESSED_ELEMENTS, self._elements(usual))
+        return self._elements(choice) <= max(_MAX_GUESSED_ELEMENTS, self._elements(usual))
 
     def _elements(self, choice: Choice) -> int:
         dims: dict[Any, int] = self.dims(choice)
-        return sum(math.prod(int(dims.get(it, it)) for it in port.shape) for port in self._ports)
+        return sum(math.prod(int(dims.get(dim, dim)) for dim in port.shape) for port in self._ports)
 
     def choices(self) -> Iterator[Choice]:
-        """The plausible choices, most plausible first."""
+        """Yield the plausible choices, most plausible first."""
         batches = list(self._job.batches[:1] or (DEFAULT_BATCH, 1))
         if len(self._given) == len(self._ports):
             yield Choice(batches[0], Guess(), Style.USUAL)
             return
         batches = batches if self.sizes.has_free_batch else batches[:1]
-        for place, guess in enumerate(self.sizes.guesses()):
+        for index, guess in enumerate(self.sizes.guesses()):
             for batch in batches:
                 yield Choice(batch, guess, Style.USUAL)
-                if place < _GUESSES_IN_EVERY_STYLE:
+                if index < _GUESSES_IN_EVERY_STYLE:
                     yield Choice(batch, guess, Style.POSITIVE)
-            if place == _GUESSES_IN_EVERY_STYLE:
+            if index == _GUESSES_IN_EVERY_STYLE:
                 yield Choice(batches[0], Guess(), Style.ZEROS)
         yield Choice(batches[0], Guess(), Style.ZEROS)
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
     """A choice that ran. `first_run_ns` is None if the session had been run before it."""
 
     choice: Choice
@@ -107,15 +111,21 @@ class Found:
     notes: list[Note]
 
 
+class _Attempt(NamedTuple):
+    choice: Choice
+    ns: int
+    bad_outputs: dict[str, str]
+
+
 def search(session: Any, inputs: Inputs, announce: Callable[[str], None]) -> Found:
-    """The first choice whose outputs are sound, or else the first that ran at all."""
+    """Return the first choice whose outputs are good, or else the first that ran at all."""
     failures: list[tuple[str, str]] = []
-    ran: list[tuple[Choice, int, dict[str, str]]] = []
-    deadline = time.monotonic() + _PATIENCE_S
+    ran: list[_Attempt] = []
+    deadline = time.monotonic() + _MAX_SEARCH_S
     for tried, choice in enumerate(inputs.choices()):
-        if tried > _MOST_FLAWED and (ran or time.monotonic() > deadline):
+        if tried > _MIN_RETRIES and (ran or time.monotonic() > deadline):
             break
-        if not inputs.is_modest(choice):
+        if not inputs.is_small_enough(choice):
             continue
         try:
             feeds = inputs.feeds(choice)
@@ -123,37 +133,40 @@ def search(session: Any, inputs: Inputs, announce: Callable[[str], None]) -> Fou
             if not tried:
                 raise
             continue
-        announce(f"running it on {summary(feeds)}")
+        announce(f"running it on {describe_feeds(feeds)}")
         try:
             runner = Runner(session, feeds)
-            ns = runner.run_within(_LONGEST_LOOP_S) if inputs.may_never_end else runner.run()
+            ns = runner.run_within(_MAX_LOOP_S) if inputs.may_never_end else runner.run()
         except TimeoutError:
-            cause = f"a run had not ended after {_LONGEST_LOOP_S} s, and its Loop may never end"
-            raise TruelapError(_complaint([(cause, summary(feeds))], inputs)) from None
+            cause = f"a run had not ended after {_MAX_LOOP_S} s, and its Loop may never end"
+            raise TruelapError(_failure_message([(cause, describe_feeds(feeds))], inputs)) from None
         except Exception as error:
-            failures.append((failure(error), summary(feeds)))
+            failures.append((describe_failure(error), describe_feeds(feeds)))
             continue
         # A smaller batch is no cure for NaN, and would be a surprise.
-        if not ran or choice.batch == ran[0][0].batch:
-            ran.append((choice, ns, runner.flaws()))
-        if not ran[-1][2]:
+        if not ran or choice.batch == ran[0].choice.batch:
+            ran.append(_Attempt(choice, ns, runner.bad_outputs()))
+        if not ran[-1].bad_outputs:
             break
     if not ran:
-        raise TruelapError(_complaint(failures, inputs))
-    choice, ns, flaws = ran[0] if ran[-1][2] else ran[-1]
-    notes = [_flaw_note(flaws)] if flaws else []
-    if choice != ran[0][0]:
-        name, flaw = next(iter(ran[0][2].items()))
-        notes.append(Note("guess", f"On the first inputs that ran, {name!r} {flaw}; chose others."))
-    elif failures and choice != next(inputs.choices()):
+        raise TruelapError(_failure_message(failures, inputs))
+    choice, ns, bad_outputs = ran[0] if ran[-1].bad_outputs else ran[-1]
+    notes = [_bad_outputs_note(bad_outputs)] if bad_outputs else []
+    is_first_choice = choice == next(inputs.choices())
+    if choice != ran[0].choice:
+        name, fault = next(iter(ran[0].bad_outputs.items()))
+        notes.append(
+            Note("guess", f"On the first inputs that ran, {name!r} {fault}; chose others.")
+        )
+    elif failures and not is_first_choice:
         cause, inputs_tried = failures[0]
         notes.append(Note("guess", f"Chose other inputs, because on {inputs_tried}, {cause}."))
-    return Found(choice, ns if choice == next(inputs.choices()) else None, notes)
+    return Found(choice, ns if is_first_choice else None, notes)
 
 
-def failure(error: Exception) -> str:
-    """What went wrong in a run, with the innermost node that failed."""
-    text = plain(error).rstrip(". ")
+def describe_failure(error: Exception) -> str:
+    """Return what went wrong in a run, naming the innermost node that failed."""
+    text = error_text(error).rstrip(". ")
     if not (nodes := list(_FAILED_NODE.finditer(text))):
         return f"the run failed: {text}"
     op, name = nodes[-1].groups()
@@ -161,31 +174,30 @@ def failure(error: Exception) -> str:
     return f"{node} failed: {text[nodes[-1].end() :]}"
 
 
-def summary(feeds: Sequence[Feed]) -> str:
-    """Some inputs in a line."""
-    described = [feed.described() for feed in feeds[:_LISTED]]
+def describe_feeds(feeds: Sequence[Feed]) -> str:
+    """Return the names, shapes and contents of some inputs, on one line."""
     parts = [
-        f"{it['name']}={shape_text(it['dtype'], it['shape'] or ())} ({it['values']})"
-        for it in described
+        f"{row['name']}={shape_text(row['dtype'], row['shape'] or ())} ({row['values']})"
+        for row in map(Feed.to_dict, feeds[:_MAX_LISTED])
     ]
-    more = [counted(len(feeds) - _LISTED, "more input")] * (len(feeds) > _LISTED)
-    return ", ".join([*parts, *more]) or "no inputs"
+    if len(feeds) > _MAX_LISTED:
+        parts.append(counted(len(feeds) - _MAX_LISTED, "more input"))
+    return ", ".join(parts) or "no inputs"
 
 
-def _flaw_note(flaws: dict[str, str]) -> Note:
-    what = ", ".join(f"{name!r} {flaw}" for name, flaw in islice(flaws.items(), _LISTED))
+def _failure_message(failures: Sequence[tuple[str, str]], inputs: Inputs) -> str:
+    cause, tried = failures[0]
+    others = f", and {counted(len(failures) - 1, 'other choice')}" if len(failures) > 1 else ""
+    advice = "give real values with --input NAME=FILE.npy"
+    if names := ", ".join(inputs.sizes.settable[:_MAX_LISTED]):
+        advice += f", or set sizes with --batch N or --dim NAME=N ({names})"
+    return f"{cause}. Tried {tried}{others}. To change them, {advice}"
+
+
+def _bad_outputs_note(outputs: dict[str, str]) -> Note:
+    what = ", ".join(f"{name!r} {fault}" for name, fault in islice(outputs.items(), _MAX_LISTED))
     return Note(
         "suspect-output",
         f"Warning: the output {what}, so these inputs may not take the path that real ones do. "
         "Give real ones with --input.",
     )
-
-
-def _complaint(failures: Sequence[tuple[str, str]], inputs: Inputs) -> str:
-    cause, tried = failures[0]
-    others = f", and {counted(len(failures) - 1, 'other choice')}" if len(failures) > 1 else ""
-    flags = ["give real values with --input NAME=FILE.npy"]
-    if inputs.sizes.settable:
-        names = ", ".join(inputs.sizes.settable[:_LISTED])
-        flags.append(f"set sizes with --batch N or --dim NAME=N ({names})")
-    return f"{cause}. Tried {tried}{others}. To change them, {', or '.join(flags)}"

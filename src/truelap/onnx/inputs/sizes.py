@@ -1,12 +1,12 @@
-"""A value for each symbol in the inputs' shapes, and the next choice where that one fails."""
+"""Choose a size for each symbolic dimension of the inputs, and alternatives if that fails."""
 
 import ast
 import operator
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import chain
 from typing import Any
 
 from truelap.errors import TruelapError
@@ -19,12 +19,12 @@ _ARITHMETIC = {
     ast.Div: operator.floordiv,
     ast.FloorDiv: operator.floordiv,
 }
-_LIKELY = (32, 256, 128, 16, 28, 8, 10, 96, 112, 299, 384, 512, 640, 1024, 3000, 4, 3, 2, 1)
-_LARGEST_TRIED = 1024
+_LIKELY_SIZES = (32, 256, 128, 16, 28, 8, 10, 96, 112, 299, 384, 512, 640, 1024, 3000, 4, 3, 2, 1)
+_SIZES_TO_TRY = tuple(dict.fromkeys([*_LIKELY_SIZES, *range(1, 1024)]))
 
 
 class Role(Enum):
-    """What a symbol seems to stand for."""
+    """What a symbolic dimension seems to stand for, judging by its name and position."""
 
     BATCH = auto()
     LENGTH = auto()
@@ -37,8 +37,8 @@ class Role(Enum):
     ALL_TOKENS = auto()
 
 
-_GUESSED = (Role.LENGTH, Role.SIDE, Role.DEPTH, Role.SAMPLES)
-_USUAL = {
+_GUESSED_ROLES = (Role.LENGTH, Role.SIDE, Role.DEPTH, Role.SAMPLES)
+_DEFAULT_SIZES = {
     Role.LENGTH: 64,
     Role.SIDE: 224,
     Role.DEPTH: 32,
@@ -51,17 +51,17 @@ _USUAL = {
 
 @dataclass(frozen=True)
 class Guess:
-    """A departure from the usual sizes."""
+    """A departure from the default sizes."""
 
     size: int | None = None
-    """For every length and side that nothing fixes."""
+    """The size of every length and image side that nothing fixes."""
     only: frozenset[str] | None = None
     """The symbols that get `size`, where it is not all of them."""
     past: int | None = None
 
 
 class Sizes:
-    """A symbol has one value in every input. What the user gives comes first, then weights."""
+    """The symbolic dimensions of a model. The user's sizes come first, then what weights need."""
 
     def __init__(self, ports: Sequence[Port], dims: Mapping[str, int], given: Mapping[str, Any]):
         self._roles = _roles(ports)
@@ -69,25 +69,27 @@ class Sizes:
             known = ", ".join(self._roles)
             choices = f"its dimensions are {known}" if known else "all its sizes are fixed"
             raise TruelapError(f"has no dimension {unknown[0]!r}; {choices}")
-        self._chosen = dict(dims)
+        self._from_user = dict(dims)
         for port in ports:
-            self._take_from(port, given.get(port.name))
+            self._take_user_sizes(port, given.get(port.name))
         self._fixed = {
             symbol: port.fixed[axis]
             for port in ports
             for axis, symbol in _symbols(port)
             if axis in port.fixed
-        } | self._chosen
+        } | self._from_user
         self.free = [symbol for symbol in self._roles if symbol not in self._fixed]
-        guessed = {symbol for symbol in self.free if self._roles[symbol] in _GUESSED}
+        guessed = {symbol for symbol in self.free if self._roles[symbol] in _GUESSED_ROLES}
         groups = (frozenset(guessed.intersection(port.shape)) for port in ports)
         self._groups = list(dict.fromkeys(filter(None, groups)))
-        self._batches = [it for it, role in self._roles.items() if role == Role.BATCH]
+        self._batches = [symbol for symbol, role in self._roles.items() if role == Role.BATCH]
 
     @property
     def settable(self) -> list[str]:
         """The symbols that no weight fixes."""
-        return [it for it in self._roles if it in self.free or it in self._chosen]
+        return [
+            symbol for symbol in self._roles if symbol in self.free or symbol in self._from_user
+        ]
 
     @property
     def has_free_batch(self) -> bool:
@@ -95,59 +97,59 @@ class Sizes:
         return any(symbol in self.free for symbol in self._batches)
 
     def guesses(self) -> Iterator[Guess]:
-        """The usual sizes, then likely ones, then every small one."""
+        """Yield the default sizes, then likely ones, then every small one."""
         yield Guess()
         if any(self._roles[symbol] == Role.PAST for symbol in self.free):
             yield from (Guess(past=0), Guess(past=1))
         # An image and a text, say, need sizes of their own.
-        groups: list[frozenset[str] | None] = [*self._groups] * (len(self._groups) > 1)
-        for size in dict.fromkeys(chain(_LIKELY, range(1, _LARGEST_TRIED))) if self._groups else ():
+        groups = self._groups if len(self._groups) > 1 else []
+        for size in _SIZES_TO_TRY if self._groups else ():
             yield from (Guess(size, only) for only in (*groups, None))
 
     def values(self, batch: int, guess: Guess) -> dict[str, int]:
-        """Every symbol's size."""
+        """Return the size of every symbol, which is the same in all inputs that share it."""
         sizes = {
-            symbol: self._fixed.get(symbol, _guessed(symbol, role, batch, guess))
+            symbol: self._fixed.get(symbol, _guessed_size(symbol, role, batch, guess))
             for symbol, role in self._roles.items()
         }
         for symbol in self.free:
             if self._roles[symbol] == Role.ALL_TOKENS:
-                sizes[symbol] = self.past(sizes) + self._first(Role.NEW_TOKENS, sizes, 1)
-            elif (worked_out := _evaluate(symbol, sizes)) is not None:
-                sizes[symbol] = worked_out
+                sizes[symbol] = self.past(sizes) + self._size_for_role(Role.NEW_TOKENS, sizes, 1)
+            elif (computed := _evaluate(symbol, sizes)) is not None:
+                sizes[symbol] = computed
         return sizes
 
     def batch(self, sizes: Mapping[str, int]) -> int | None:
-        """The batch size among some sizes, where the model has one."""
-        return next((sizes[it] for it in self._batches if it in self.settable), None)
+        """Return the batch size among `sizes`, or None if the model has none to set."""
+        return next((sizes[symbol] for symbol in self._batches if symbol in self.settable), None)
 
     def past(self, sizes: Mapping[str, int]) -> int:
-        """How many tokens came before the new ones."""
-        return self._first(Role.PAST, sizes, 0)
+        """Return how many tokens a decoder has cached before the new ones."""
+        return self._size_for_role(Role.PAST, sizes, 0)
 
-    def _first(self, role: Role, sizes: Mapping[str, int], default: int) -> int:
-        return next((sizes[name] for name, it in self._roles.items() if it == role), default)
+    def _size_for_role(self, role: Role, sizes: Mapping[str, int], default: int) -> int:
+        return next((sizes[name] for name in self._roles if self._roles[name] == role), default)
 
-    def _take_from(self, port: Port, value: Any) -> None:
+    def _take_user_sizes(self, port: Port, value: Any) -> None:
         if port.dims is None or not hasattr(value, "shape"):
             return
         for axis, symbol in _symbols(port):
             size = value.shape[axis]
-            if self._chosen.setdefault(symbol, size) != size and symbol != BATCH:
+            if self._from_user.setdefault(symbol, size) != size and symbol != BATCH:
                 raise TruelapError(
                     f"the input {port.name} has {symbol}={size}, but another input or --dim has "
-                    f"{symbol}={self._chosen[symbol]}; a dimension has one size everywhere"
+                    f"{symbol}={self._from_user[symbol]}; a dimension has one size everywhere"
                 )
 
 
-def _guessed(symbol: str, role: Role, batch: int, guess: Guess) -> int:
+def _guessed_size(symbol: str, role: Role, batch: int, guess: Guess) -> int:
     if role == Role.BATCH:
         return batch
     if role == Role.PAST and guess.past is not None:
         return guess.past
-    if role in _GUESSED and guess.size and symbol in (guess.only or [symbol]):
+    if role in _GUESSED_ROLES and guess.size and symbol in (guess.only or [symbol]):
         return guess.size
-    return _USUAL.get(role, 1)
+    return _DEFAULT_SIZES.get(role, 1)
 
 
 def _symbols(port: Port) -> list[tuple[int, str]]:
@@ -156,23 +158,22 @@ def _symbols(port: Port) -> list[tuple[int, str]]:
 
 def _roles(ports: Sequence[Port]) -> dict[str, Role]:
     is_decoder = any(port.past_axis is not None for port in ports)
-    claims: dict[str, list[Role]] = {}
+    candidates: dict[str, list[Role]] = defaultdict(list)
     for port in ports:
         for axis, symbol in _symbols(port):
-            claims.setdefault(symbol, []).append(_role(port, axis, symbol, is_decoder=is_decoder))
+            candidates[symbol].append(_role(port, axis, symbol, is_decoder=is_decoder))
     # A mask that shares its symbol with the tokens or the past is as long as they are.
-    order = [Role.PAST, Role.NEW_TOKENS, Role.BATCH]
+    priority = [Role.PAST, Role.NEW_TOKENS, Role.BATCH]
     return {
-        symbol: next((role for role in order if role in roles), roles[0])
-        for symbol, roles in claims.items()
+        symbol: next((role for role in priority if role in roles), roles[0])
+        for symbol, roles in candidates.items()
     }
 
 
 def _role(port: Port, axis: int, symbol: str, *, is_decoder: bool) -> Role:
     rank, word = len(port.shape), "" if symbol == f"{port.name}.{axis}" else symbol.lower()
-    batch_is_elsewhere = any(
-        at and "batch" in it.lower() for at, it in _symbols(port) if "." not in it
-    )
+    later_names = [name for index, name in _symbols(port) if index and "." not in name]
+    batch_is_elsewhere = any("batch" in name.lower() for name in later_names)
     if axis == port.past_axis:
         return Role.PAST
     if "batch" in word or (axis == 0 and not batch_is_elsewhere):
@@ -190,12 +191,12 @@ def _role(port: Port, axis: int, symbol: str, *, is_decoder: bool) -> Role:
         return Role.SIDE if port.shape[-1] in (1, 3, 4) or 3 in port.fixed else Role.CHANNELS
     if rank > 4:
         return Role.DEPTH
-    is_sound = "sample" in word or port.is_named("audio|wav|waveform|input_values|speech")
-    return Role.SAMPLES if is_sound and axis == rank - 1 and rank < 3 else Role.LENGTH
+    is_audio = "sample" in word or port.is_named("audio|wav|waveform|input_values|speech")
+    return Role.SAMPLES if is_audio and axis == rank - 1 and rank < 3 else Role.LENGTH
 
 
 def _evaluate(symbol: str, sizes: Mapping[str, int]) -> int | None:
-    """Exporters write a size that follows from others as a formula, such as `2*frames + 1`."""
+    """Return the value of a symbol that an exporter wrote as a formula, such as `2*frames + 1`."""
 
     def value(node: ast.expr) -> int:
         match node:

@@ -1,4 +1,4 @@
-"""The inputs that a user gives: read from files, then checked against the model's own."""
+"""Read the inputs that a user gives, and check them against those that the model declares."""
 
 import os
 import zipfile
@@ -16,31 +16,31 @@ if TYPE_CHECKING:
 
 
 def read_inputs(inputs: Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
-    """Values by name, from a mapping of arrays or paths, or from one `.npz` file."""
+    """Return input values by name, from a mapping of arrays or paths, or from one `.npz` file."""
     if isinstance(inputs, str | os.PathLike):
-        if not isinstance(arrays := _read(Path(inputs)), dict):
+        if not isinstance(arrays := _read_file(Path(inputs)), dict):
             raise TruelapError(f"{inputs}: holds one array and no name; give it as NAME={inputs}")
         return arrays
     if not isinstance(inputs, Mapping | None):
         raise TruelapError(f"inputs is a {type(inputs).__name__}; give a dict of arrays by name")
-    return {name: _value(name, value) for name, value in (inputs or {}).items()}
+    return {name: _read_value(name, value) for name, value in (inputs or {}).items()}
 
 
-def fitted(value: Any, port: "Port") -> Any:
-    """A given value in the type that the model takes, if that changes no more than precision."""
+def cast_to_port(value: Any, port: "Port") -> Any:
+    """Return a user's value in the model's type, if the cast changes no more than precision."""
     if port.keys is not None or (value is None and port.is_optional):
         return value
     if port.is_sequence:
         items = value if isinstance(value, list | tuple) else [value]
-        return [_tensor(item, port) for item in items]
-    return _tensor(value, port)
+        return [_cast_tensor(item, port) for item in items]
+    return _cast_tensor(value, port)
 
 
-def _value(name: str, value: Any) -> Any:
+def _read_value(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike) or (
         isinstance(value, str) and value.endswith((".npy", ".npz"))
     ):
-        found = _read(Path(value))
+        found = _read_file(Path(value))
         if not isinstance(found, dict):
             return found
         return found.get(name, next(iter(found.values())) if len(found) == 1 else [*found.values()])
@@ -48,7 +48,7 @@ def _value(name: str, value: Any) -> Any:
     return np.asarray(value) if hasattr(value, "__array__") else value
 
 
-def _read(path: Path) -> Any:
+def _read_file(path: Path) -> Any:
     try:
         loaded = np.load(path.expanduser(), allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -64,7 +64,7 @@ def _read(path: Path) -> Any:
         ) from error
 
 
-def _tensor(value: Any, port: "Port") -> Any:
+def _cast_tensor(value: Any, port: "Port") -> Any:
     try:
         array = np.asarray(value)
         fits = (array.dtype.kind in "OSU") == port.is_text
@@ -80,10 +80,9 @@ def _tensor(value: Any, port: "Port") -> Any:
             f"the input {port.name} was given as {array.dtype}, but the model takes "
             f"{port.type_name}; convert it first"
         )
-    dims = port.dims
-    if dims is not None and (
+    if (dims := port.dims) is not None and (
         len(dims) != array.ndim
-        or any(isinstance(a, int) and a != b for a, b in zip(dims, array.shape, strict=True))
+        or any(isinstance(dim, int) and dim != array.shape[axis] for axis, dim in enumerate(dims))
     ):
         raise TruelapError(
             f"the input {port.name} was given as {shape_text(port.type_name, array.shape)}, "

@@ -1,4 +1,4 @@
-"""Seeded values for an input, which mean something to the model."""
+"""Generate seeded values for an input that are valid for the model: indices, masks, lengths."""
 
 import math
 import zlib
@@ -14,11 +14,11 @@ from truelap.errors import TruelapError
 from truelap.onnx.inputs.ports import Port
 
 _SEQUENCE_ITEMS = 3
-_TRIPS = 10
+_LOOP_TRIPS = 10
 _WORDS_IN_A_TEXT = 8
 _WORDS = ("the", "quick", "model", "runs", "over", "every", "small", "batch", "of", "text")
-_MOST_ELEMENTS = 1 << 29
-_BY_NAME = {
+_MAX_ELEMENTS = 1 << 29
+_CONSTANTS_BY_NAME = {
     "token_type|segment|segments": 0,
     "sr|sample_rate|sampling_rate": 16_000,
     "scale|scales|speed|temperature|penalty|top_p|sigma|guidance": 1,
@@ -35,24 +35,24 @@ class Style(StrEnum):
 
 @dataclass(frozen=True)
 class Feed:
-    """An input's value, and a few words on what is in it."""
+    """An input's value, with a few words that describe its contents."""
 
     port: Port
     value: Any
-    how: str
+    description: str
 
-    def described(self) -> dict[str, Any]:
-        """As the report and the JSON give it."""
-        value, how = self.value, self.how
-        if isinstance(value, list) and self.port.keys is None:
-            how = f"a sequence of {len(value)}, {how}"
+    def to_dict(self) -> dict[str, Any]:
+        """Return the input's row in the report and the JSON."""
+        port, value, text = self.port, self.value, self.description
+        if isinstance(value, list) and port.keys is None:
+            text = f"a sequence of {len(value)}, {text}"
             value = next(iter(value), None)
         shape = list(value.shape) if isinstance(value, np.ndarray) else None
-        return {"name": self.port.name, "dtype": self.port.type_name, "shape": shape, "values": how}
+        return {"name": port.name, "dtype": port.type_name, "shape": shape, "values": text}
 
 
-class Maker:
-    """Makes each input from its own stream of random numbers, so that none depends on another."""
+class FeedMaker:
+    """Generates inputs, each from its own random stream, so that none depends on another."""
 
     def __init__(
         self, ports: Sequence[Port], sizes: Mapping[str, int], past: int, style: Style, seed: int
@@ -61,44 +61,45 @@ class Maker:
         self._style, self._seed = style, seed
 
     def feed(self, port: Port) -> Feed:
-        """A tensor, a sequence of them or a map, as the input's type has it."""
+        """Return a tensor, a sequence of tensors or a map, as the input's type requires."""
         random = np.random.default_rng([self._seed, zlib.crc32(port.name.encode())])
         if port.keys is not None:
             is_text = port.keys == onnx.TensorProto.STRING
             keys = port.uses.categories.get(None) or (_WORDS if is_text else range(len(_WORDS)))
-            entries = {key: port.dtype.type(1 + random.random()) for key in keys}
-            entries = {key: str(it) if port.is_text else it.item() for key, it in entries.items()}
+            numbers = {key: port.dtype.type(1 + random.random()) for key in keys}
+            entries = {key: str(n) if port.is_text else n.item() for key, n in numbers.items()}
             return Feed(port, [entries] if port.is_sequence else entries, f"a map of {len(keys)}")
         shape = self._shape(port)
-        if math.prod(shape) > _MOST_ELEMENTS:
+        if math.prod(shape) > _MAX_ELEMENTS:
             raise TruelapError(f"the input {port.name} would be {list(shape)}, which is too large")
-        made = [
-            self._tensor(port, shape, random)
-            for _ in range(_SEQUENCE_ITEMS if port.is_sequence else 1)
-        ]
-        arrays = [np.array(np.broadcast_to(it, shape), port.dtype, order="C") for it, _ in made]
-        return Feed(port, arrays if port.is_sequence else arrays[0], made[0][1])
+        arrays = []
+        for _ in range(_SEQUENCE_ITEMS if port.is_sequence else 1):
+            values, description = self._tensor(port, shape, random)
+            arrays.append(np.array(np.broadcast_to(values, shape), port.dtype, order="C"))
+        return Feed(port, arrays if port.is_sequence else arrays[0], description)
 
     def _shape(self, port: Port) -> tuple[int, ...]:
         return tuple(dim if isinstance(dim, int) else self._sizes[dim] for dim in port.shape)
 
     def _tensor(self, port: Port, shape: tuple[int, ...], random: Any) -> tuple[Any, str]:
-        if port.is_text:
-            if self._style == Style.POSITIVE and not port.uses.categories:
-                return random.integers(1, 10, shape).astype(str), "random digits"
-            return _texts(port, shape, random)
-        values, how = self._meant(port, shape) or self._numbers(port, shape, random)
-        if port.uses.categories:
-            values = np.array(np.broadcast_to(values, shape), port.dtype)
-            _put_categories(values, port, random)
-            how = "the graph's own categories"
-        return values, how
+        if not port.is_text:
+            values, text = self._by_meaning(port, shape) or self._random(port, shape, random)
+        elif self._style == Style.POSITIVE and not port.uses.categories:
+            values, text = random.integers(1, 10, shape).astype(str), "random digits"
+        else:
+            words = random.choice(np.array(_WORDS, object), math.prod(shape))
+            values, text = words.reshape(shape), "random words"
+        if not port.uses.categories:
+            return values, text
+        values = np.array(np.broadcast_to(values, shape), port.dtype)
+        _put_categories(values, port, random)
+        return values, "the graph's own categories"
 
-    def _meant(self, port: Port, shape: tuple[int, ...]) -> tuple[Any, str] | None:
-        """The values that an input's name or its use calls for."""
+    def _by_meaning(self, port: Port, shape: tuple[int, ...]) -> tuple[Any, str] | None:
+        """Return the values that an input's name or use calls for, if any, and a description."""
         is_integer, bound = port.dtype.kind in "iu", port.uses.bound
         if port.uses.is_trip_count:
-            return _TRIPS, f"{_TRIPS} trips"
+            return _LOOP_TRIPS, f"{_LOOP_TRIPS} trips"
         if self._style == Style.ZEROS:
             return None
         if port.is_named("mask|masks"):
@@ -112,12 +113,12 @@ class Maker:
             return length, f"the length {length}"
         if len(shape) < 3 and port.is_named("size|sizes|shape|height|width") and not bound:
             return self._size(port, shape)
-        for words, value in _BY_NAME.items():
+        for words, value in _CONSTANTS_BY_NAME.items():
             if port.is_named(words):
                 return value, f"all {value}"
         return None
 
-    def _numbers(self, port: Port, shape: tuple[int, ...], random: Any) -> tuple[Any, str]:
+    def _random(self, port: Port, shape: tuple[int, ...], random: Any) -> tuple[Any, str]:
         kind, bound = port.dtype.kind, port.uses.bound
         if self._style == Style.ZEROS:
             return 0, "zeros"
@@ -136,18 +137,18 @@ class Maker:
         return random.integers(low, high, shape), f"random from {low} to {high - 1:,}"
 
     def _length(self, port: Port) -> int:
-        """The length of the sequence that a length input is about: the one named most like it."""
-        others = [it for it in self._ports if it is not port and len(it.shape) > 1]
-        others.sort(key=lambda it: not port.name.startswith(it.name))
+        """Return the value for a length input, from the shape of the input named most like it."""
+        others = [other for other in self._ports if other is not port and len(other.shape) > 1]
         if not others:
-            return _TRIPS
-        free = [it for it in others[0].shape if isinstance(it, str) and it not in port.shape]
-        free = [it for it in free if it != others[0].shape[0]] or free
-        return self._sizes[free[0]] if free else self._shape(others[0])[1]
+            return _LOOP_TRIPS
+        sequence = max(others, key=lambda other: port.name.startswith(other.name))
+        free = [dim for dim in sequence.shape if isinstance(dim, str) and dim not in port.shape]
+        free = [dim for dim in free if dim != sequence.shape[0]] or free
+        return self._sizes[free[0]] if free else self._shape(sequence)[1]
 
     def _size(self, port: Port, shape: tuple[int, ...]) -> tuple[Any, str]:
-        """A whole shape is that of another input. Anything shorter is an image's sides."""
-        others = [self._shape(it) for it in self._ports if it is not port]
+        """Return another input's shape if this one can hold it, and otherwise an image's side."""
+        others = [self._shape(other) for other in self._ports if other is not port]
         for other in others:
             if shape == (len(other),) and len(other) > 1 and port.is_named("sizes|shape"):
                 return other, f"the shape {list(other)}"
@@ -156,14 +157,9 @@ class Maker:
         return side, f"the size {side}"
 
 
-def _texts(port: Port, shape: tuple[int, ...], random: Any) -> tuple[Any, str]:
-    values = random.choice(np.array(_WORDS, object), math.prod(shape)).reshape(shape)
-    _put_categories(values, port, random)
-    return values, "the graph's own categories" if port.uses.categories else "random words"
-
-
 def _put_categories(values: Any, port: Port, random: Any) -> None:
-    for column, choices in sorted(port.uses.categories.items(), key=lambda it: it[0] is not None):
+    # Categories of the whole input (None) go first, so that a column's own replace them.
+    for column, choices in sorted(port.uses.categories.items(), key=lambda kv: kv[0] is not None):
         whole = column is None or not values.ndim or column >= values.shape[-1]
         part = values if whole else values[..., column]
         picks = random.choice(np.array(choices, values.dtype), (part.size, _WORDS_IN_A_TEXT))

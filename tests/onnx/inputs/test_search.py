@@ -164,7 +164,7 @@ def test_strings_that_are_read_as_numbers(find):
 
 
 def test_a_loop_that_never_ends_is_an_error(find, monkeypatch):
-    monkeypatch.setattr("truelap.onnx.inputs.search._LONGEST_LOOP_S", 0.1)
+    monkeypatch.setattr("truelap.onnx.inputs.search._MAX_LOOP_S", 0.1)
     made = model(
         """(float[1] x, bool go) => (float[1] y) {
             y = Loop("", go, x) <body = body (int64 i, bool on, float[1] v)
