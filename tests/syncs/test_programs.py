@@ -12,7 +12,7 @@ import torch
 from support.programs import ROOT, cli, execute, script
 
 PROGRAMS = Path(__file__).parent / "programs"
-no_gpu = pytest.mark.skipif(torch.cuda.device_count() > 0, reason="nothing is pretended on a GPU")
+no_gpu = pytest.mark.skipif(torch.cuda.device_count() > 0, reason="nothing is faked on a GPU")
 
 
 def search(folder, *program, status=0):

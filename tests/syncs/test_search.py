@@ -14,7 +14,7 @@ import truelap
 from truelap.errors import TruelapWarning
 from truelap.syncs import rules
 
-no_gpu = pytest.mark.skipif(torch.cuda.device_count() > 0, reason="nothing is pretended on a GPU")
+no_gpu = pytest.mark.skipif(torch.cuda.device_count() > 0, reason="nothing is faked on a GPU")
 
 
 def counts(found):
@@ -208,7 +208,7 @@ def test_a_call_with_no_stand_in_is_refused_by_name(call, name):
 
 
 @no_gpu
-def test_nothing_is_pretended_where_there_is_a_gpu(monkeypatch):
+def test_nothing_is_faked_where_there_is_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     generator = torch.Generator
     with truelap.find_syncs() as found:

@@ -1,4 +1,4 @@
-"""Why a call waits, and the usual remedy."""
+"""The reasons for which a call waits for the GPU, each with its usual remedy."""
 
 from enum import Enum
 
@@ -68,8 +68,9 @@ UPLOADS = frozenset({Cause.UPLOAD, Cause.HOST_INDEX, Cause.HOST_VALUE})
 _BY_LIBRARY = {"torch/amp/grad_scaler.py": Cause.SCALER, "torch/distributions/": Cause.VALIDATION}
 
 
-def advice(cause: Cause, inside: str | None) -> str:
-    """What to try. A read inside a library is not the user's to rewrite, but may have a switch."""
-    if inside and cause in (Cause.VALUE, Cause.BRANCH):
-        cause = next((it for path, it in _BY_LIBRARY.items() if inside.startswith(path)), cause)
+def advice(cause: Cause, library_line: str | None) -> str:
+    """Return what to try. A read inside a library cannot be rewritten, but may have a switch."""
+    if library_line and cause in (Cause.VALUE, Cause.BRANCH):
+        known = (_BY_LIBRARY[path] for path in _BY_LIBRARY if library_line.startswith(path))
+        cause = next(known, cause)
     return cause.value

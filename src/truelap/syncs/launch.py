@@ -8,10 +8,9 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from truelap.base.files import replacing
 from truelap.capture.process.imports import ImportWatcher
@@ -22,8 +21,7 @@ from truelap.syncs.tally import Tally
 _CUT_SHORT = "The program ended without Python's clean-up, so the counts may be too low."
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """How the program ended, what was found, and any CUDA call that had to be refused."""
 
     status: int

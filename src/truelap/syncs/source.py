@@ -1,41 +1,85 @@
-"""What the text of a program says about a line: its code, its comment, the loops around it."""
+"""Find the program's line that made a call, and read its code, comment and enclosing loops."""
 
 import ast
 import io
 import linecache
+import os
 import re
+import sys
 import tokenize
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
 
-_ACCEPTS = re.compile(r"\btruelap:\s*ok\b")
+from truelap.base.user_code import is_users
 
 Loop = tuple[str, int]
 """The file and the line of a `for` or `while` statement."""
 
+_OK_COMMENT = re.compile(r"\btruelap:\s*ok\b")
+_TRUELAP_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGES = re.compile(r".*/(site|dist)-packages/")
+# Files that only pass a call on, and so are never its location.
+_PASS_THROUGH = re.compile(
+    r"<|torch/(overrides|functional|serialization|_ops|_tensor|_jit_internal|_compile|_dynamo/|utils/_device)"
+)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's code. `inside` is the library line that it had reached, if any."""
+
+    file: str
+    line: int
+    inside: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def program_frames() -> Iterator[FrameType]:
+    """Yield the frames of the current stack that are not truelap's, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not frame.f_code.co_filename.startswith(_TRUELAP_FOLDER):
+            yield frame
+        frame = frame.f_back
+
+
+def current_location() -> Location:
+    """Return the location of the current call, or a library's line if none is the user's."""
+    library = None
+    for frame in program_frames():
+        file = frame.f_code.co_filename
+        if is_users(file):
+            return Location(file, frame.f_lineno, _in_package(str(library)) if library else None)
+        if library is None and not _PASS_THROUGH.match(_in_package(file)):
+            library = Location(file, frame.f_lineno)
+    return library or Location("<unknown>", 0)
+
+
+def _in_package(path: str) -> str:
+    return _PACKAGES.sub("", path.replace(os.sep, "/"))
+
 
 def is_accepted(file: str, line: int) -> bool:
-    """Whether the statement at this line has the comment `# truelap: ok` on any of its lines."""
+    """Return whether the statement at this line has a `# truelap: ok` comment on any line."""
     return line in _accepted_lines(_text(file))
 
 
 def loops_around(frame: FrameType) -> set[Loop]:
-    """The loops of a frame's own function in which it now stands."""
+    """Return the loops that enclose a frame's current line, within its own function."""
     code = frame.f_code
     return {
         (code.co_filename, start)
-        for start, repeated in _loops(_text(code.co_filename))
+        for start, repeated in _loop_ranges(_text(code.co_filename))
         if frame.f_lineno in repeated and start >= code.co_firstlineno
     }
 
 
-def code_at(file: str, line: int) -> str:
-    """The text of a line, or nothing where the source cannot be had."""
-    return linecache.getline(file, line).strip()
-
-
-def forget() -> None:
+def reload_sources() -> None:
     """Read files again, because they may have been edited since the last search."""
     linecache.checkcache()
     _text.cache_clear()
@@ -53,7 +97,7 @@ def _accepted_lines(text: str) -> set[int]:
     with suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(text).readline):
             if token.type == tokenize.COMMENT:
-                accepted |= start is not None and bool(_ACCEPTS.search(token.string))
+                accepted |= start is not None and bool(_OK_COMMENT.search(token.string))
             elif token.type == tokenize.NEWLINE:
                 if start and accepted:
                     lines.update(range(start, token.end[0] + 1))
@@ -64,8 +108,8 @@ def _accepted_lines(text: str) -> set[int]:
 
 
 @lru_cache(maxsize=256)
-def _loops(text: str) -> list[tuple[int, range]]:
-    """Each loop's first line, and the lines that it repeats."""
+def _loop_ranges(text: str) -> list[tuple[int, range]]:
+    """Return each loop's first line, with the lines that it repeats."""
     try:
         nodes = ast.walk(ast.parse(text))
     except (SyntaxError, ValueError):

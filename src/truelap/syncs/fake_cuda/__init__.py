@@ -1,1 +1,1 @@
-"""A stand-in for one CUDA device. Everything runs on the CPU, and only says that it does not."""
+"""A fake CUDA device. Everything runs on the CPU, while PyTorch reports that it is on a GPU."""

@@ -1,4 +1,4 @@
-"""Stand-ins for CUDA's classes. The CPU has done its work by the time a call returns."""
+"""Fakes of CUDA's classes. None waits, as the CPU has finished its work when a call returns."""
 
 import time
 from contextlib import nullcontext
@@ -13,14 +13,14 @@ _HostGenerator: Any = torch.Generator
 _HostStream: Any = torch.Stream
 
 
-class Context(nullcontext[None]):
-    """For `torch.cuda.device` and the like: there is one device, and one queue."""
+class NoOpContext(nullcontext[None]):
+    """A fake of `torch.cuda.device` and the like: there is only one device and one queue."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
 
 
-class _Done:
+class _AlwaysDone:
     device = DEVICE
 
     def query(self) -> bool:
@@ -30,70 +30,70 @@ class _Done:
         """Return at once. The search counts the call."""
 
 
-class Event(_Done):
-    """Tells the time on the host."""
+class Event(_AlwaysDone):
+    """A fake CUDA event, which reads the host's clock."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.record()
 
     def record(self, stream: object = None) -> None:
-        """Take the time."""
+        """Note the current time."""
         self._seconds = time.perf_counter()
 
     def wait(self, stream: object = None) -> None:
-        """A stream that waits does not hold the host."""
+        """Do nothing: making a stream wait does not block the host."""
 
     def elapsed_time(self, end_event: "Event") -> float:
-        """In milliseconds."""
+        """Return the milliseconds from this event to another."""
         return (end_event._seconds - self._seconds) * 1e3
 
 
-class Stream(_Done, Context, _HostStream):  # type: ignore[misc]
-    """Has nothing queued, ever."""
+class Stream(_AlwaysDone, NoOpContext, _HostStream):  # type: ignore[misc]
+    """A fake CUDA stream, which never has work queued."""
 
     device_index = cuda_stream = priority = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        """Calls such as `record_stream` take nothing but a stream of PyTorch's own."""
+        """Create a real CPU stream, because calls such as `record_stream` accept no other type."""
         return _HostStream.__new__(cls, "cpu")
 
     def record_event(self, event: Event | None = None) -> Event:
-        """Take the time."""
+        """Record an event, or a new one, and return it."""
         event = event or Event()
         event.record()
         return event
 
     def wait_event(self, event: object) -> None:
-        """A stream that waits does not hold the host."""
+        """Do nothing: making a stream wait does not block the host."""
 
     def wait_stream(self, stream: object) -> None:
-        """A stream that waits does not hold the host."""
+        """Do nothing: making a stream wait does not block the host."""
 
     def is_capturing(self) -> bool:
-        """Graphs are refused."""
+        """Return False, since CUDA graphs are refused."""
         return False
 
 
-class _AnyGenerator(type(_HostGenerator)):  # type: ignore[misc]
+class _GeneratorType(type(_HostGenerator)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, _HostGenerator)
 
 
-class Generator(_HostGenerator, metaclass=_AnyGenerator):  # type: ignore[misc]
+class Generator(_HostGenerator, metaclass=_GeneratorType):  # type: ignore[misc]
     """A host generator that says it is on the GPU, if that is where it was asked for."""
 
     device = DEVICE
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        """Any other device gets PyTorch's own."""
+        """Return a fake for a CUDA device, and PyTorch's own generator for any other."""
         return super().__new__(cls) if is_gpu(device) else _HostGenerator(device)
 
 
 def tensor_type(name: str) -> type:
-    """For `torch.cuda.FloatTensor` and its kin, which make a tensor on the GPU."""
+    """Return a fake of a legacy type such as `torch.cuda.FloatTensor`, which makes GPU tensors."""
     host = getattr(torch, name)
 
-    class Kind(type):
+    class TensorType(type):
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, host) and bool(instance.is_cuda)
 
@@ -101,4 +101,4 @@ def tensor_type(name: str) -> type:
             is_size = all(isinstance(argument, int) for argument in args)
             return host(*args).cuda(non_blocking=is_size)
 
-    return Kind(name, (), {"__module__": "torch.cuda", "dtype": host.dtype, "is_cuda": True})
+    return TensorType(name, (), {"__module__": "torch.cuda", "dtype": host.dtype, "is_cuda": True})
