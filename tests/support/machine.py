@@ -21,10 +21,10 @@ class Machine:
 
     def __init__(self, monkeypatch, *, noise=0.0, drift=0.0, outliers=0.0, busy=False, seed=0):
         self.noise, self.drift, self.outliers = noise, drift, outliers
-        self.dice = random.Random(seed)
+        self.rng = random.Random(seed)
         self.ns = self.queued_until = 0
         self.calls, self.busy, self.worked = [], busy, 0
-        rig = partial(Rig, now=self.now, dice=self.dice, preemptions=self.preemptions)
+        rig = partial(Rig, now=self.now, rng=self.rng, preemptions=self.preemptions)
         monkeypatch.setattr(compare, "Rig", rig)
         monkeypatch.setattr(devices, "synchronize", self.drain)
         monkeypatch.setattr(devices, "in_use", tuple)
@@ -38,9 +38,9 @@ class Machine:
 
     def spend(self, ns):
         speed = 1 + self.drift * math.sin(self.ns / (40 * MS))
-        stall = 20 if self.outliers and self.dice.random() < self.outliers else 1
+        stall = 20 if self.outliers and self.rng.random() < self.outliers else 1
         ns, before = (
-            round(ns * speed * stall * self.dice.lognormvariate(0, self.noise)),
+            round(ns * speed * stall * self.rng.lognormvariate(0, self.noise)),
             self.preemptions(),
         )
         self.worked += ns

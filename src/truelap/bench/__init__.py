@@ -1,1 +1,1 @@
-"""Drive a user's functions, and measure them."""
+"""Time a user's functions against one another, for `compare`, `measure` and `sweep`."""

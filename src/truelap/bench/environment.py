@@ -1,4 +1,4 @@
-"""The machine, libraries and devices of a measurement."""
+"""Describe the machine, libraries and devices on which a measurement is made."""
 
 import platform
 import sys
@@ -12,7 +12,7 @@ _LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "onnxruntime", "sklear
 
 
 def environment() -> dict[str, Any]:
-    """The machine, and the libraries and devices that the program has already loaded."""
+    """Return the machine, and the libraries and devices that the program has already loaded."""
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
     return {
         "command": list(sys.orig_argv),

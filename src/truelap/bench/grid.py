@@ -1,4 +1,4 @@
-"""From a grid of parameters to named variants."""
+"""Expand a grid of parameters into named variants."""
 
 import math
 from collections import Counter
@@ -19,33 +19,33 @@ Params = dict[str, Any]
 def expand(
     grid: Grid, group_by: str | Sequence[str] | None, baseline: Mapping[str, Any] | None
 ) -> dict[Variant, Params]:
-    """Every combination, with the values that it is to be made from."""
+    """Return a variant for every combination, with the arguments that it is built from."""
     axes = _axes(grid)
     keys = [group_by] if isinstance(group_by, str) else list(group_by or ())
     _check_known("group_by", keys, axes)
-    wanted = _baseline(baseline, axes, keys)
-    shown = {name: _distinct([plain(value) for value in values]) for name, values in axes.items()}
+    wanted = _baseline_indices(baseline, axes, keys)
+    shown = {name: _made_distinct(map(_json_value, values)) for name, values in axes.items()}
     variants = {}
-    for places in product(*(range(len(values)) for values in axes.values())):
-        at = dict(zip(axes, places, strict=True))
-        params = {name: shown[name][place] for name, place in at.items()}
+    for indices in product(*(range(len(values)) for values in axes.values())):
+        chosen = dict(zip(axes, indices, strict=True))
+        params = {name: shown[name][index] for name, index in chosen.items()}
         variant = Variant(
-            name=label(params),
+            name=_label(params),
             params=params,
-            group=label({key: params[key] for key in keys}) or None,
-            preferred=bool(wanted) and all(at[name] == place for name, place in wanted.items()),
+            group=_label({key: params[key] for key in keys}) or None,
+            preferred=bool(wanted) and wanted.items() <= chosen.items(),
         )
-        variants[variant] = {name: axes[name][place] for name, place in at.items()}
+        variants[variant] = {name: axes[name][index] for name, index in chosen.items()}
     return variants
 
 
-def label(params: Mapping[str, Any]) -> str:
-    """`loss=gaussian, backend=online`."""
+def _label(params: Mapping[str, Any]) -> str:
+    """Return a name such as `loss=gaussian, backend=online`."""
     return ", ".join(f"{name}={value}" for name, value in params.items())
 
 
-def plain(value: Any) -> Any:
-    """A parameter's value as JSON can hold it, and as it will read in the next run too."""
+def _json_value(value: Any) -> Any:
+    """Return a parameter's value in a form that JSON can hold and that is the same in any run."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -56,7 +56,7 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float):
         return value
     if isinstance(value, list | tuple) and len(value) <= 8:
-        return [plain(item) for item in value]
+        return [_json_value(item) for item in value]
     if isinstance(name := getattr(value, "__name__", None), str):
         return name
     if isinstance(shape := getattr(value, "shape", None), tuple) and shape:
@@ -81,25 +81,25 @@ def _axes(grid: Grid) -> dict[str, list[Any]]:
     return axes
 
 
-def _baseline(
+def _baseline_indices(
     baseline: Mapping[str, Any] | None, axes: Mapping[str, list[Any]], keys: list[str]
 ) -> dict[str, int]:
-    """The place of each of the baseline's values on its axis."""
+    """Return the index of each of the baseline's values on its axis."""
     if baseline is None:
         return {}
     if not isinstance(baseline, Mapping):
         raise TruelapError(f"baseline is {baseline!r}; give parameters, such as {{'n': 100}}")
     _check_known("baseline", baseline, axes)
-    places = {}
+    indices = {}
     for name, value in baseline.items():
         if name in keys:
             raise TruelapError(f"baseline: each {name} is a group with its own; leave {name} out")
-        shown = [plain(each) for each in axes[name]]
-        if plain(value) not in shown:
+        shown = [_json_value(option) for option in axes[name]]
+        if _json_value(value) not in shown:
             raise TruelapError(f"baseline: the grid has no {name}={value}; choose from {shown}")
-        same = (place for place, each in enumerate(axes[name]) if each is value)
-        places[name] = next(same, shown.index(plain(value)))
-    return places
+        same = (index for index, option in enumerate(axes[name]) if option is value)
+        indices[name] = next(same, shown.index(_json_value(value)))
+    return indices
 
 
 def _check_known(what: str, names: Iterable[str], axes: Mapping[str, object]) -> None:
@@ -108,8 +108,8 @@ def _check_known(what: str, names: Iterable[str], axes: Mapping[str, object]) ->
             raise TruelapError(f"{what}: the grid has no {name!r}; choose from {', '.join(axes)}")
 
 
-def _distinct(values: list[Any]) -> list[Any]:
-    """Two lambdas read alike, so the second becomes `<lambda> #2`."""
+def _made_distinct(values: Iterable[Any]) -> list[Any]:
+    """Number values that print alike, so that a second lambda becomes `<lambda> #2`."""
     seen: Counter[str] = Counter()
     distinct = []
     for value in values:

@@ -1,10 +1,10 @@
-"""How far a variant's output is from the baseline's."""
+"""Measure how far a variant's output is from the baseline's."""
 
-import dataclasses
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from decimal import Decimal
 from numbers import Number, Rational
 from typing import Any
@@ -12,35 +12,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LONG = 16
+_MAX_SHORT_LIST = 16
 """A longer list of numbers is one array; a shorter one is so many separate results."""
-_WIDEST_FLOAT = 1000
+_MAX_FLOAT_BITS = 1000
 
 
 class MismatchError(Exception):
     """Two outputs differ in a way that no number describes."""
 
 
-def snapshot(output: Any, around: tuple[int, ...] = ()) -> Any:
-    """A copy on the host, safe from later calls: arrays, text, lists and dicts, else None."""
-    if output is None or id(output) in around:
+def snapshot(output: Any, parents: tuple[int, ...] = ()) -> Any:
+    """Return a host copy that later calls cannot change: arrays, text, lists, dicts, or None."""
+    if output is None or id(output) in parents:
         return None
-    around = (*around, id(output))
+    parents = (*parents, id(output))
     if isinstance(output, str | bytes):
         return output
-    if isinstance(output, int) and output.bit_length() > _WIDEST_FLOAT:
+    if isinstance(output, int) and output.bit_length() > _MAX_FLOAT_BITS:
         return hex(output)
     if isinstance(output, set | frozenset):
         return frozenset(output)
-    if dataclasses.is_dataclass(output) and not isinstance(output, Mapping | type):
-        output = {it.name: getattr(output, it.name, None) for it in dataclasses.fields(output)}
+    if is_dataclass(output) and not isinstance(output, Mapping | type):
+        output = {field.name: getattr(output, field.name, None) for field in fields(output)}
     if isinstance(output, Mapping):
-        return {key: snapshot(item, around) for key, item in output.items()}
+        return {key: snapshot(item, parents) for key, item in output.items()}
     if isinstance(output, Sequence):
-        if len(output) > _LONG and all(isinstance(item, int | float) for item in output):
+        if len(output) > _MAX_SHORT_LIST and all(isinstance(item, int | float) for item in output):
             with suppress(OverflowError):
                 return np.array(output, float)
-        return [snapshot(item, around) for item in output]
+        return [snapshot(item, parents) for item in output]
     if hasattr(output, "block_until_ready"):
         # This is where a failed JAX computation raises.
         output.block_until_ready()
@@ -54,7 +54,7 @@ def snapshot(output: Any, around: tuple[int, ...] = ()) -> Any:
 
 
 def single_number(output: Any) -> float | None:
-    """A snapshot's value, where it is one finite, real number."""
+    """Return a snapshot's value if it is one finite, real number."""
     if isinstance(output, np.ndarray) and output.size == 1 and output.dtype.kind != "c":
         value = float(output.item())
         return value if math.isfinite(value) else None
@@ -62,7 +62,7 @@ def single_number(output: Any) -> float | None:
 
 
 def relative_error(output: Any, reference: Any) -> float | None:
-    """The largest ‖a - b‖ / ‖b‖ over two snapshots' arrays; None if there is nothing to compare.
+    """Return the largest ‖a - b‖ / ‖b‖ over two snapshots' arrays, or None if they have none.
 
     Each array is judged alone, or a large one would hide the error in a loss beside it.
     """
@@ -85,12 +85,9 @@ def _as_array(output: Any) -> NDArray[Any] | None:
     if not (isinstance(output, Number) or hasattr(output, "__array__")):
         return None
     array = np.asarray(output)
-    # bfloat16 and its kin are no kind of number to NumPy.
-    return (
-        array.astype(np.float32)
-        if "float" in array.dtype.name and array.itemsize < 4
-        else array.copy()
-    )
+    # NumPy does not count bfloat16 and the 8-bit floats as numbers.
+    is_narrow_float = "float" in array.dtype.name and array.itemsize < 4
+    return array.astype(np.float32) if is_narrow_float else array.copy()
 
 
 def _errors(output: Any, reference: Any, where: str) -> Iterator[float]:
@@ -113,8 +110,8 @@ def _errors(output: Any, reference: Any, where: str) -> Iterator[float]:
     elif isinstance(reference, list):
         if len(output) != len(reference):
             raise MismatchError(f"{where} has length {len(output)}, not {len(reference)}")
-        for place, item in enumerate(reference):
-            yield from _errors(output[place], item, f"{where}[{place}]")
+        for index, item in enumerate(reference):
+            yield from _errors(output[index], item, f"{where}[{index}]")
     elif reference is not None:
         if output != reference:
             raise MismatchError(f"{where} is not equal to the baseline's")
@@ -131,7 +128,7 @@ def _array_error(output: NDArray[Any], reference: NDArray[Any], where: str) -> f
         raise MismatchError(f"{where} differs from the baseline's in a NaN or an infinity")
     output, reference = output[finite], reference[finite]
     # Scaled, so that squares do not overflow.
-    if not (scale := max(np.abs(it).max(initial=0) for it in (output, reference))):
+    if not (scale := max(np.abs(array).max(initial=0) for array in (output, reference))):
         return 0.0
     output, reference = output / scale, reference / scale
     size = np.linalg.norm(reference) or np.linalg.norm(output)

@@ -1,18 +1,33 @@
-"""A trial from start to end: make, call once, warm up, sample, and note what should be known."""
+"""Run a trial: build each variant, call it once, warm it up, and sample it in shuffled rounds.
 
+Variants are compared within a round, so drift in the machine's speed cancels. A variant drops out
+once all its comparisons are clear or have spent their budget:
+
+    round 0: B A C    round 1: C B A    ...  C is clearly slower  ...    round 9: A B
+"""
+
+import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from statistics import median
 
-from truelap.analysis.compare.variants import surviving
+from truelap.analysis.compare.confidence import Estimate, fewest_samples, is_clear, running_median
+from truelap.analysis.compare.variants import is_accurate, paired_ratio, round_ratios, surviving
 from truelap.base.units import duration, share
 from truelap.bench.outputs import MismatchError, relative_error, single_number, snapshot
-from truelap.bench.rounds import sample_in_rounds
 from truelap.bench.stopwatch import Stopwatch
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Trial, Variant
 
-_BUSY = 0.1
+_BUSY_SHARE = 0.1
+_CHEAP_ROUNDS = 30
+"""Rounds taken even after a clear answer, for a tighter figure, within a tenth of the budget."""
+_CHECK_GROWTH = 1.1
+_SIMILAR_SPEED = 2
+
+Comparison = tuple[Stopwatch, Stopwatch]
+"""A variant and its reference. A variant paired with itself asks only how long it takes."""
 
 
 def run_trial(
@@ -23,22 +38,22 @@ def run_trial(
 ) -> None:
     """Measure group by group, so that only one group's data need fit on the device.
 
-    `check` refuses a callable that was made. `advance` is given fractions of a variant.
+    `check` raises if a built callable cannot be timed. `advance` gets progress, in variants.
     """
     watch_of = {watch.variant: watch for watch in watches}
     group: list[Stopwatch] = []
-    for place, variants in enumerate(trial.groups()):
+    for index, variants in enumerate(trial.groups()):
         for watch in group:
             watch.function = None
         group = [watch_of[variant] for variant in variants]
         for watch in group:
-            _build(watch, check, may_refuse=place == 0)
+            _build(watch, check, may_refuse=index == 0)
         _run_group(group, trial, advance)
     trial.notes += _busy_notes(watches)
 
 
 def _build(watch: Stopwatch, check: Callable[[Stopwatch], None], *, may_refuse: bool) -> None:
-    """Once something has been timed, a mistake costs one row, not the measurements."""
+    """Build a variant. Once anything has been timed, a mistake fails only this variant."""
     with watch.guarded():
         watch.build()
     try:
@@ -68,14 +83,14 @@ def _run_group(group: list[Stopwatch], trial: Trial, advance: Callable[[float], 
                 )
                 trial.notes.append(Note("warm-up", message))
         show_progress()
-    sample_in_rounds(group, trial, show_progress)
+    _sample_in_rounds(group, trial, show_progress)
     advance(len(group) - done)
     trial.notes += _baseline_notes([watch.variant for watch in group], reference, trial)
     trial.notes += _overhead_notes(group, trial)
 
 
 def _first_calls(group: list[Stopwatch], on_call: Callable[[], None]) -> Variant | None:
-    """Call each once, and compare its output with the first's. Returns that first variant."""
+    """Call each variant once, compare its output with the first's, and return that first one."""
     first, reference = None, None
     for watch in _alive(group):
         variant = watch.variant
@@ -92,7 +107,7 @@ def _first_calls(group: list[Stopwatch], on_call: Callable[[], None]) -> Variant
     return first
 
 
-def _alive(group: list[Stopwatch]) -> list[Stopwatch]:
+def _alive(group: Sequence[Stopwatch]) -> list[Stopwatch]:
     return [watch for watch in group if watch.variant.failure is None]
 
 
@@ -118,11 +133,11 @@ def _baseline_notes(
 def _overhead_notes(group: list[Stopwatch], trial: Trial) -> Iterator[Note]:
     if not (alive := _alive(group)):
         return
-    idle = median(watch.idle_ns for watch in alive)
+    idle, threshold = median(watch.idle_ns for watch in alive), trial.settings.threshold
     short = [
-        it.name
-        for it in (watch.variant for watch in alive)
-        if idle > trial.settings.threshold * median(it.samples.values()) * it.calls_per_sample
+        variant.name
+        for variant in (watch.variant for watch in alive)
+        if idle > threshold * median(variant.samples.values()) * variant.calls_per_sample
     ]
     if short:
         yield Note(
@@ -135,9 +150,89 @@ def _overhead_notes(group: list[Stopwatch], trial: Trial) -> Iterator[Note]:
 def _busy_notes(watches: Sequence[Stopwatch]) -> Iterator[Note]:
     retaken = sum(watch.retaken for watch in watches)
     samples = sum(len(watch.variant.samples) for watch in watches)
-    if retaken > _BUSY * samples:
+    if retaken > _BUSY_SHARE * samples:
         yield Note(
             "busy",
             f"Another thread or process interrupted {share(retaken, samples)} of the samples, "
             "which were taken again. The times lean towards calls that ran undisturbed.",
         )
+
+
+def _sample_in_rounds(
+    group: Sequence[Stopwatch], trial: Trial, on_sample: Callable[[], None]
+) -> None:
+    """Take rounds of samples, each in a new random order, while any comparison is undecided."""
+    _share_batches(group)
+    min_rounds = fewest_samples(trial.risk)
+    rounds_with_outlier = fewest_samples(trial.risk, outliers=1)
+    budget = trial.settings.seconds_per_variant * 1e9
+    undecided: list[Comparison] = []
+    alive: list[Stopwatch] = []
+    next_check = 0
+    for round_ in count():
+        before, alive = alive, _alive(group)
+        if round_ < min_rounds:
+            due = list(alive)
+        else:
+            # Checking disturbs the caches, so it is done less and less often.
+            if round_ >= next_check or alive != before:
+                undecided = [pair for pair in _pairs(alive, trial) if _is_undecided(pair, trial)]
+                next_check = math.ceil(round_ * _CHECK_GROWTH)
+            affordable = (
+                pair
+                for pair in undecided
+                if max(watch.spent_ns for watch in pair) < budget
+                or (round_ < rounds_with_outlier and _has_one_outlier(pair))
+            )
+            due = list(dict.fromkeys(watch for pair in affordable for watch in pair))
+        if not due:
+            return
+        due[0].rig.rng.shuffle(due)
+        for watch in due:
+            with watch.guarded():
+                watch.sample(round_)
+        on_sample()
+
+
+def _share_batches(group: Sequence[Stopwatch]) -> None:
+    """Give variants of similar speed one batch size, because a longer batch runs warmer."""
+    anchors: list[Stopwatch] = []
+    for watch in _alive(group):
+        for anchor in anchors:
+            if 1 / _SIMILAR_SPEED < anchor.warm_ns / watch.warm_ns < _SIMILAR_SPEED:
+                watch.variant.calls_per_sample = anchor.variant.calls_per_sample
+                break
+        else:
+            anchors.append(watch)
+
+
+def _pairs(alive: list[Stopwatch], trial: Trial) -> list[Comparison]:
+    """Pair each variant with the baseline, and each accurate one with the fastest of those."""
+    if len(alive) <= 1:
+        return [(watch, watch) for watch in alive]
+    baseline, *others = alive
+    pairs = [(watch, baseline) for watch in others]
+    accurate = [watch for watch in others if is_accurate(watch.variant, trial.settings.tolerance)]
+    leader = min([baseline, *accurate], key=lambda watch: median(watch.variant.samples.values()))
+    return pairs + [(watch, leader) for watch in accurate if watch is not leader]
+
+
+def _has_one_outlier(pair: Comparison) -> bool:
+    """Return whether a single round disagrees: a stall that a few more rounds would outvote."""
+    slower = [ratio > 1 for ratio in round_ratios(pair[0].variant, pair[1].variant)]
+    return min(slower.count(True), slower.count(False)) == 1
+
+
+def _is_undecided(pair: Comparison, trial: Trial) -> bool:
+    variant, other = sides = [watch.variant for watch in pair]
+    sampled_ns = max(sum(side.samples.values()) * side.calls_per_sample for side in sides)
+    cheap = 10 * sampled_ns < trial.settings.seconds_per_variant * 1e9
+    if cheap and min(len(variant.samples), len(other.samples)) < _CHEAP_ROUNDS:
+        return True
+    ratio: Estimate | None
+    if variant is other:
+        middle = median(variant.samples.values())
+        ratio = running_median([ns / middle for ns in variant.samples.values()], trial.risk)
+    else:
+        ratio = paired_ratio(variant, other, trial.risk)
+    return ratio is None or not is_clear(ratio, trial.settings.threshold)

@@ -1,4 +1,4 @@
-"""What a user's callables take, so that a mistake is found before anything is timed."""
+"""Check the signatures of a user's callables, so that mistakes show before anything is timed."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from typing import Any
 from truelap.errors import TruelapError
 
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-_ANY_NUMBER = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _DOES_NO_WORK = (
     "does no work when called; give lambda: asyncio.run(f()) for a coroutine, "
     "or lambda: list(f()) for a generator"
@@ -19,15 +19,12 @@ _DOES_NO_WORK = (
 def check_callable(thing: object, what: str) -> None:
     """Refuse a result where a function was meant, and a function that a call would not run."""
     if not callable(thing):
+        kind = "None" if thing is None else f"of type {type(thing).__name__}"
         raise TruelapError(
-            f"{what} is {_a(thing)}, which cannot be called; give a function, such as lambda: f(x)"
+            f"{what} is {kind}, which cannot be called; give a function, such as lambda: f(x)"
         )
-    deferred = (
-        inspect.iscoroutinefunction,
-        inspect.isgeneratorfunction,
-        inspect.isasyncgenfunction,
-    )
-    if any(test(thing) for test in deferred):
+    is_generator = inspect.isgeneratorfunction(thing) or inspect.isasyncgenfunction(thing)
+    if is_generator or inspect.iscoroutinefunction(thing):
         raise TruelapError(f"{what} {_DOES_NO_WORK}")
 
 
@@ -55,9 +52,9 @@ def check_takes(make: Callable[..., object], names: list[str]) -> None:
     if (parameters := _parameters(make)) is None:
         return
     title = getattr(make, "__name__", "make")
-    known = [it.name for it in parameters if it.kind in _BY_NAME]
+    known = [param.name for param in parameters if param.kind in _BY_NAME]
     unknown = [name for name in names if name not in known]
-    if unknown and not _takes_any(parameters):
+    if unknown and not _takes_any_keyword(parameters):
         takes = ", ".join(known) or "none"
         raise TruelapError(f"grid: {title} has no parameter {unknown[0]!r}; it takes {takes}")
     if missing := [name for name in _required(make) if name not in names]:
@@ -65,23 +62,23 @@ def check_takes(make: Callable[..., object], names: list[str]) -> None:
 
 
 def needs_argument(function: object) -> bool:
-    """Whether a function, a decorated one or a PyTorch module has an argument to fill."""
+    """Return whether a function, a decorated one or a PyTorch module has a required argument."""
     return bool(_required(getattr(function, "forward", function), inner=True))
 
 
 def with_params(setup: Callable[..., object], params: Mapping[str, Any]) -> Callable[[], object]:
-    """Give a set-up those of a variant's parameters that it names."""
+    """Return the set-up, bound to those of a variant's parameters that it accepts."""
     parameters = _parameters(setup, inner=True) or []
     if missing := [name for name in _required(setup) if name not in params]:
         raise TruelapError(
             f"setup needs {', '.join(missing)}; it can take only a grid's parameters"
         )
-    named = params if _takes_any(parameters) else {it.name for it in parameters}
+    named = params if _takes_any_keyword(parameters) else {param.name for param in parameters}
     return partial(setup, **{name: value for name, value in params.items() if name in named})
 
 
 def _parameters(function: Any, *, inner: bool = False) -> list[Parameter] | None:
-    """A decorator may supply arguments, so a refusal rests on the outer signature alone."""
+    """Return the parameters, if known. Refusals use the outer ones: a decorator may fill some."""
     try:
         return list(inspect.signature(function, follow_wrapped=inner).parameters.values())
     except (TypeError, ValueError):
@@ -90,12 +87,8 @@ def _parameters(function: Any, *, inner: bool = False) -> list[Parameter] | None
 
 def _required(function: object, *, inner: bool = False) -> list[str]:
     parameters = _parameters(function, inner=inner) or []
-    return [it.name for it in parameters if it.default is it.empty and it.kind not in _ANY_NUMBER]
+    return [p.name for p in parameters if p.default is p.empty and p.kind not in _VARIADIC]
 
 
-def _takes_any(parameters: list[Parameter]) -> bool:
-    return any(it.kind is Parameter.VAR_KEYWORD for it in parameters)
-
-
-def _a(thing: object) -> str:
-    return "None" if thing is None else f"of type {type(thing).__name__}"
+def _takes_any_keyword(parameters: list[Parameter]) -> bool:
+    return any(param.kind is Parameter.VAR_KEYWORD for param in parameters)

@@ -1,8 +1,9 @@
-"""Timing one variant: its first call, its warm-up, and one sample at a time."""
+"""Time one variant: its first call, its warm-up, and then one sample at a time."""
 
 import gc
 import math
 import random
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,31 +13,39 @@ from time import perf_counter_ns
 from typing import Any
 
 from truelap import devices
-from truelap.bench.scheduler import preemptions
 from truelap.bench.signatures import check_done, needs_argument
 from truelap.errors import TruelapError
 from truelap.model.trial import Variant
 
-_SHORTEST_SAMPLE_NS = 1_000_000
-_LONGEST_BATCH_NS = 50_000_000
+_MIN_SAMPLE_NS = 1_000_000
+_MAX_BATCH_NS = 50_000_000
 _SAMPLE_OVER_IDLE = 100
-_LONGEST_FORCED_WARMUP_NS = 250_000_000
+_MAX_FORCED_WARMUP_NS = 250_000_000
 _TIME_SLICE_NS = 3_000_000
-_RETAKES = 4
-_WINDOW = 3
-_RECENT = 10
+_MAX_RETAKES = 4
+_MIN_TREND_SAMPLES = 3
+_RECENT_SAMPLES = 10
 _STILL_FALLING = 0.98
+
+
+def _preemptions() -> int:
+    """Return how often this thread has been stopped to let another run. Windows does not say."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nivcsw
 
 
 @dataclass(frozen=True)
 class Rig:
-    """All that timing needs from the machine."""
+    """The clock, device wait and randomness that timing uses, which tests can replace."""
 
     now: Callable[[], int] = perf_counter_ns
     sync: Callable[[], object] | None = None
-    preemptions: Callable[[], int] = preemptions
-    dice: random.Random = field(default_factory=random.Random)
-    """Its own: the program's seed must neither steer the order of calls nor be advanced by it."""
+    preemptions: Callable[[], int] = _preemptions
+    rng: random.Random = field(default_factory=random.Random)
+    """Separate, so that the program's seed neither steers the order of calls nor is advanced."""
 
     def wait(self) -> None:
         """Return once all queued work is done."""
@@ -45,7 +54,7 @@ class Rig:
         devices.synchronize()
 
     def idle_ns(self) -> float:
-        """What a sample of nothing would measure."""
+        """Return the overhead of a sample: the time to read the clock and wait for the device."""
         times = []
         for _ in range(5):
             start = self.now()
@@ -55,14 +64,10 @@ class Rig:
 
 
 class Stopwatch:
-    """Calls one variant, and writes what it sees into that variant's record."""
+    """The timer of one variant, which calls it and writes the results into its `Variant`."""
 
     def __init__(
-        self,
-        variant: Variant,
-        make: Callable[[], Any],
-        setup: Callable[[], object] | None,
-        rig: Rig,
+        self, variant: Variant, make: Callable[[], Any], setup: Callable[[], Any] | None, rig: Rig
     ) -> None:
         self.variant, self.rig = variant, rig
         self._make, self._setup = make, setup
@@ -75,7 +80,7 @@ class Stopwatch:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Around the user's code: what it raises makes a failed row, and frees its memory."""
+        """Turn an exception from the user's code into a failed variant, and free its memory."""
         try:
             yield
             return
@@ -85,12 +90,12 @@ class Stopwatch:
         gc.collect()
 
     def build(self) -> None:
-        """Have the callable made."""
+        """Create the variant's callable."""
         self.function = self._make()
         self._takes_input = bool(self._setup) and needs_argument(self.function)
 
     def prepare(self) -> tuple[object, ...]:
-        """Run the set-up and wait for it. Returns the arguments of the next call."""
+        """Run the set-up, wait for the device, and return the arguments of the next call."""
         made = self._setup() if self._setup else None
         self.rig.wait()
         return (made,) if self._takes_input else ()
@@ -102,24 +107,24 @@ class Stopwatch:
         return output
 
     def warm_up(self, budget_ns: float) -> bool:
-        """Call until times stop falling, and size the batch. False if they were still falling."""
+        """Call until times stop falling, and size the batch. Return False if they still fall."""
         variant, now = self.variant, self.rig.now
-        least, most = min(budget_ns / 20, _LONGEST_FORCED_WARMUP_NS), budget_ns / 3
+        min_ns, max_ns = min(budget_ns / 20, _MAX_FORCED_WARMUP_NS), budget_ns / 3
         self.idle_ns = self.rig.idle_ns()
-        target = min(max(_SAMPLE_OVER_IDLE * self.idle_ns, _SHORTEST_SAMPLE_NS), _LONGEST_BATCH_NS)
+        target_ns = min(max(_SAMPLE_OVER_IDLE * self.idle_ns, _MIN_SAMPLE_NS), _MAX_BATCH_NS)
         began = now()
-        times: list[float] = [self._watch_memory()]
+        times: list[float] = [self._time_with_peak_memory()]
         while True:
             # A call that needs its set-up cannot be repeated without it.
-            calls = 1 if self._setup else max(round(target / min(times[-_RECENT:])), 1)
+            calls = 1 if self._setup else max(round(target_ns / min(times[-_RECENT_SAMPLES:])), 1)
             variant.calls_per_sample = calls
             times.append(self._time(calls, self.prepare())[0] / calls)
             variant.warmup_calls += calls
             elapsed, falling = now() - began, _is_falling(times)
             # Some compilers do their work in the second call, or the third.
-            out_of_time = elapsed >= most and 2 * times[-1] > times[-2]
-            if out_of_time or (elapsed >= least and falling is False):
-                self.warm_ns, self.spent_ns = min(times[-_RECENT:]), min(elapsed, most)
+            out_of_time = elapsed >= max_ns and 2 * times[-1] > times[-2]
+            if out_of_time or (elapsed >= min_ns and falling is False):
+                self.warm_ns, self.spent_ns = min(times[-_RECENT_SAMPLES:]), min(elapsed, max_ns)
                 return not falling
 
     def sample(self, round_: int) -> None:
@@ -129,17 +134,18 @@ class Stopwatch:
         than a median can ignore. A long sample is always interrupted, and averages that out.
         """
         rig, calls, began = self.rig, self.variant.calls_per_sample, self.rig.now()
-        retakes = _RETAKES if self.warm_ns * calls < _TIME_SLICE_NS else 0
+        retakes = _MAX_RETAKES if self.warm_ns * calls < _TIME_SLICE_NS else 0
         for attempt in range(retakes + 1):
             arguments, before = self.prepare(), rig.preemptions()
             ns = self._time(calls, arguments)[0]
             if rig.preemptions() == before:
                 break
-            self.retaken += attempt == 0 < retakes
+            if retakes and attempt == 0:
+                self.retaken += 1
         self.variant.samples[round_] = ns / calls
         self.spent_ns += max(rig.now() - began, 1)
 
-    def _watch_memory(self) -> int:
+    def _time_with_peak_memory(self) -> int:
         """Time one call, and record how far it raised the device's memory."""
         arguments = self.prepare()
         devices.reset_peak_memory()
@@ -160,7 +166,7 @@ class Stopwatch:
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line."""
+    """Return an exception's type and message on one line."""
     message = str(error).strip().partition("\n")[0]
     if isinstance(error, TruelapError):
         return message
@@ -168,8 +174,8 @@ def describe(error: BaseException) -> str:
 
 
 def _is_falling(times: list[float]) -> bool | None:
-    """Whether the last third of some times is below the third before; None if it is too early."""
+    """Return whether the last third of the times is below the third before, or None if too few."""
     size = min(len(times) // 3, 100)
-    if size < _WINDOW:
+    if size < _MIN_TREND_SAMPLES:
         return None
     return median(times[-size:]) < _STILL_FALLING * median(times[-2 * size : -size])
