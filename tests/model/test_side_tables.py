@@ -7,7 +7,6 @@ import truelap
 from support.traces import US, Trace
 from truelap.model.excerpt import TimeRange, excerpt, without_pauses
 from truelap.model.recording import by_rank, overlaid, side_by_side
-from truelap.readers.many import pieces_of
 from truelap.readers.trace import read_trace
 
 
@@ -90,7 +89,7 @@ def test_each_rank_gets_its_own_rows_and_only_the_first_the_totals(read):
 def test_they_are_saved_and_exported(read, tmp_path, name):
     before = read(waiting())
     waiting().load().save(tmp_path / name)
-    after = pieces_of([tmp_path / name])[0].read()
+    after = read_trace(tmp_path / name)
     assert after.tracks.equals(before.tracks)
     for table in ("counters", "dependencies"):
         assert after.tables[table].equals(before.tables[table])

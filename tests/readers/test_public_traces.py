@@ -10,8 +10,16 @@ from support.traces import assert_balanced, by_name, note_kinds
 MS = 1_000_000
 
 
+def files(folder, pattern):
+    found = sorted(folder.glob(pattern))
+    assert found, f"no {pattern} in {folder}"
+    return found
+
+
 def test_every_kineto_trace_gives_the_expected_figures(shared):
-    for name, expected in json.loads((shared / "traces/expected.json").read_text()).items():
+    figures = json.loads((shared / "traces/expected.json").read_text())
+    assert figures
+    for name, expected in figures.items():
         data = truelap.load(shared / "traces" / name).to_dict()
         ops = by_name(data["ops"])
         assert data["device_work"].items() >= expected["device_work"].items(), name
@@ -22,10 +30,8 @@ def test_every_kineto_trace_gives_the_expected_figures(shared):
             assert ops[op]["waited_ns"] == pytest.approx(ns, rel=0.05, abs=MS), (name, op)
 
 
-def test_the_books_balance_on_every_trace(shared):
-    paths = [*shared.glob("traces/**/*.gz"), *shared.glob("traces/**/*.pb")]
-    assert paths
-    for path in paths:
+def test_the_totals_add_up_on_every_trace(shared):
+    for path in [*files(shared, "traces/**/*.gz"), *files(shared, "traces/**/*.pb")]:
         assert_balanced(truelap.load(path).to_dict())
 
 
@@ -53,7 +59,8 @@ def test_jax_on_gpus_ties_every_kernel_to_the_jitted_function(shared):
 def test_ranks_together_are_the_sum_of_the_ranks_apart(shared):
     folder = shared / "traces/param/dlrm_8rank"
     together = by_name(truelap.load(folder).ops())
-    apart = [by_name(truelap.load(path).ops()) for path in folder.iterdir()]
+    apart = [by_name(truelap.load(path).ops()) for path in files(folder, "rank-*")]
+    assert len(apart) == 8
     for name, row in together.items():
         assert row["true_ns"] == sum(rank[name]["true_ns"] for rank in apart if name in rank), name
 
@@ -67,12 +74,12 @@ def test_damaged_files(shared):
     damaged = shared / "damaged"
     clean = operator_figures(damaged / "clean.json")
     assert (clean["aten::item"]["waited_ns"], clean["aten::mm"]["true_ns"]) == (29.93e6, 29.97e6)
-    for path in damaged.glob("same/*"):
+    for path in files(damaged, "same/*"):
         assert operator_figures(path) == clean, path.name
-    for path in damaged.glob("repaired/*"):
+    for path in files(damaged, "repaired/*"):
         lost = {"aten::empty"} if path.name.startswith("cut_off") else set()
         assert operator_figures(path) == {k: v for k, v in clean.items() if k not in lost}
         assert {"repaired", "cut-off"} & set(note_kinds(truelap.load(path))), path.name
-    for path in damaged.glob("refused/*"):
+    for path in files(damaged, "refused/*"):
         with pytest.raises(truelap.TruelapError, match=path.name):
             truelap.load(path)

@@ -5,7 +5,7 @@ from concurrent.futures import BrokenExecutor
 import pytest
 
 from support.traces import Trace, load_bytes
-from truelap.readers.json import blocks
+from truelap.readers.json import stream
 from truelap.readers.workers import Workers
 
 
@@ -33,9 +33,9 @@ def test_a_worker_killed_during_a_read_costs_no_event(monkeypatch):
                 super().submit(signal.raise_signal, signal.SIGKILL)
             return super().submit(*task)
 
-    monkeypatch.setattr(blocks, "Workers", Dying)
-    monkeypatch.setattr(blocks, "core_count", lambda: 2)
-    monkeypatch.setattr("truelap.readers.trace._WORTH_WORKERS", 0)
+    monkeypatch.setattr(stream, "Workers", Dying)
+    monkeypatch.setattr(stream, "core_count", lambda: 2)
+    monkeypatch.setattr("truelap.readers.formats.chrome._MIN_PARALLEL_BYTES", 0)
     monkeypatch.setattr("truelap.readers.chunks.CHUNK_BYTES", 300)
     trace = Trace()
     for number in range(1000):

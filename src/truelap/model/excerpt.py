@@ -47,7 +47,7 @@ def window_of(spans: pl.DataFrame, seconds: tuple[float, float] | None = None) -
     first, last = spans.select(pl.col("start_ns").min(), pl.col("end_ns").max()).fill_null(0).row(0)
     if seconds is None:
         return TimeRange(first, last)
-    window = TimeRange(*(first + round(min(s * 1e9, last - first + 1)) for s in seconds))
+    window = TimeRange(*(first + round(min(edge * 1e9, last - first + 1)) for edge in seconds))
     if not window.overlaps(spans).any():
         raise TruelapError(
             f"nothing was recorded from {seconds[0]:g} s to {seconds[1]:g} s; give a range "

@@ -11,8 +11,8 @@ CALLS = "fallback_calls"
 """The name of the table of `Calls`."""
 
 SPANS = "fallback_spans"
-"""A sample of single calls, for a timeline: `tid`, `system`, `name`, `start_ns` and `end_ns`
-in Unix nanoseconds, and `reason`."""
+"""The name of the table of single calls that a timeline draws: `pid`, `tid`, `system`, `name`,
+`reason`, and `start_ns` and `end_ns` in Unix nanoseconds."""
 
 TORCH_COMPILE = "torch.compile"
 
@@ -36,7 +36,7 @@ class Outcome(StrEnum):
     RECOMPILE = "recompile"
 
     def explained(self, reason: str | None) -> str | None:
-        """A reason that can stand alone: it names any outcome but a plain fallback."""
+        """Return a reason that can stand alone: it names any outcome but a plain fallback."""
         if self in (Outcome.ACCELERATED, Outcome.FALLBACK, Outcome.COPY, Outcome.COMPILE):
             return reason
         return f"{self.value}: {reason}" if reason else self.value
@@ -53,7 +53,7 @@ class Calls:
     outcome: Outcome
     calls: int = 1
     ns: int = 0
-    """Less the time of any other row's calls inside these, so that no instant counts twice."""
+    """Their time, less that of other rows' calls inside them, so that no instant counts twice."""
     reason: str | None = None
     source: str | None = None
     """The user's `file:line`."""
@@ -63,5 +63,5 @@ class Calls:
     """Where its other calls run: "CPU", "eager"."""
 
     def row(self) -> dict[str, object]:
-        """As plain data."""
+        """Return these calls as a row of plain data."""
         return {**vars(self), "outcome": self.outcome.value}

@@ -1,4 +1,4 @@
-"""What a span can be, and what a track can be."""
+"""The kinds of span, the roles of a track, and the names that capture and the readers share."""
 
 from enum import IntEnum, auto
 
@@ -28,7 +28,7 @@ class Kind(IntEnum):
 
     @property
     def label(self) -> str:
-        """The name that tables use."""
+        """The lower-case name that tables use."""
         return self.name.lower()
 
 
@@ -45,16 +45,16 @@ ROLES = ("main", "backward", "helper", "device")
 """A track is a process's main thread, an autograd thread, any other thread, or a device stream."""
 
 COMPILE = "[compile]"
-"""The operator under which a dialect files the time spent compiling."""
+"""The name of the operator that stands for time spent compiling."""
 OWN_WAIT = "truelap.wait"
 """The annotation around truelap's own wait for a device."""
 SENTINEL = "truelap_sentinel"
-"""The tiny JAX function through which it waits."""
+"""The tiny JAX function that truelap launches in order to wait for a device."""
 
 BACKWARD_OPERATOR = (
     r"^autograd::engine::evaluate_function|^torch::autograd::AccumulateGrad|^\w+Backward\d*$"
 )
-"""Matches the names of the operators in PyTorch's backward pass."""
+"""A pattern that matches the names of the operators in PyTorch's backward pass."""
 
 LAP_TABLE = "laps"
-"""The recording's table of totals. Each row is a `path`, and a tally of some of its calls."""
+"""The name of the table of lap totals. Each row has a `path`, and totals for some of its calls."""

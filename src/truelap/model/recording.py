@@ -10,6 +10,7 @@ Beside its spans and tracks it holds named tables, and a table's columns decide 
 A side table (samples, counters, dependencies) is one with a track and a time.
 """
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -125,8 +126,8 @@ def side_by_side(recordings: Sequence[Recording]) -> Recording:
         spans=pl.concat(spans, how="diagonal", rechunk=True),
         tracks=pl.concat(tracks, how="diagonal", rechunk=True),
         tables={name: pl.concat(parts, how="diagonal_relaxed") for name, parts in tables.items()},
-        notes=tuple(dict.fromkeys(note for one in recordings for note in one.notes)),
-        metadata={key: value for one in recordings[::-1] for key, value in one.metadata.items()},
+        notes=tuple(dict.fromkeys(note for source in recordings for note in source.notes)),
+        metadata=dict(ChainMap(*(dict(source.metadata) for source in recordings))),
     )
 
 
@@ -155,16 +156,20 @@ def overlaid(recordings: Sequence[Recording]) -> Recording:
 
 def by_rank(recording: Recording) -> Iterator[tuple[int | None, Recording]]:
     """Yield each rank and its share. What has no track goes with the first, and so counts once."""
-    ranks = recording.tracks["rank"]
+    ranks, rest = recording.tracks["rank"], recording
     if ranks.n_unique() <= 1:
         yield next(iter(ranks), None), recording
         return
     side_tables = {name: table for name, table in recording.tables.items() if "track" in table}
+    first_span = np.searchsorted(codes(recording.spans["track"]), np.arange(len(ranks) + 1))
     for rank in ranks.unique().sort():
         kept = ranks.eq_missing(rank)
-        share = recording.map_tables("track", partial(_on_tracks, kept))
-        yield rank, replace(share, tracks=recording.tracks.filter(kept))
-        recording = Recording(recording.spans, recording.tracks, side_tables)
+        # Spans are sorted by track, so no rank need look through all the others'.
+        rows = kept.arg_true()
+        spans = recording.spans[first_span[rows[0]] : first_span[rows[-1] + 1]]
+        share = replace(rest, spans=spans, tracks=recording.tracks.filter(kept))
+        yield rank, share.map_tables("track", partial(_on_tracks, kept))
+        rest = Recording(tables=side_tables)
 
 
 def _add_to_track(offset: int, table: pl.DataFrame) -> pl.DataFrame:

@@ -9,12 +9,12 @@ from truelap.errors import TruelapError
 from truelap.model.notes import Note
 
 THRESHOLD = 0.02
-"""By default, times this close are the same."""
+"""The default relative difference below which two times count as the same."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How long to sample, and what counts as an answer."""
+    """How long a comparison samples, and how large and how sure a difference must be."""
 
     seconds_per_variant: float = 5.0
     threshold: float = THRESHOLD
@@ -39,7 +39,7 @@ class Settings:
 
 @dataclass(eq=False)
 class Variant:
-    """One thing that is timed, filled in as it is measured."""
+    """One of the functions or cases that a comparison times, filled in as it is measured."""
 
     name: str
     params: dict[str, Any] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Variant:
     warmup_calls: int = 0
     calls_per_sample: int = 1
     samples: dict[int, float] = field(default_factory=dict)
-    """Nanoseconds a call, by round."""
+    """The time of one call in nanoseconds, by round."""
     value: float | None = None
     rel_error: float | None = None
     mismatch: str | None = None
@@ -70,11 +70,11 @@ class Trial:
     notes: list[Note] = field(default_factory=list)
 
     def groups(self) -> list[list[Variant]]:
-        """The variants that are compared with each other, the baseline first."""
+        """Return the groups of variants that are compared with each other, baseline first."""
         groups: dict[str | None, list[Variant]] = {}
         for variant in self.variants:
             groups.setdefault(variant.group, []).append(variant)
-        return [sorted(group, key=lambda it: not it.preferred) for group in groups.values()]
+        return [sorted(group, key=lambda member: not member.preferred) for group in groups.values()]
 
     @property
     def risk(self) -> float:

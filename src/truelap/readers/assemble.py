@@ -24,7 +24,7 @@ from truelap.readers.json.batch import ABSENT, whole_number
 from truelap.readers.limits import DEPTH
 
 DROP = -1
-"""In place of a kind: the event is the profiler's bookkeeping, not a span."""
+"""The kind to give an event that is no span, such as the profiler's own bookkeeping."""
 
 _ALWAYS_A_SCOPE = re.compile(r"Optimizer\.|enumerate\(Data(Loader|Pipe)\)")
 

@@ -1,42 +1,62 @@
-"""A file as a stream of UTF-8 chunks, whatever its compression and encoding."""
+"""A file as a stream of chunks, whatever its compression."""
 
 import codecs
 import json
+import os
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import BinaryIO
 
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 
 Progress = Callable[[int], None]
-"""Told how many more bytes of the file have been read."""
+"""A callback that is told how many more bytes of a file have been read."""
 
 CHUNK_BYTES = 1 << 19
-GZIP = b"\x1f\x8b"
 PACKS_BY = 16
 """About how many times smaller a trace gets under gzip."""
-_GZIP_STEP = 1 << 16
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_CHUNK_BYTES = 1 << 16
 
 
-def unpacked(file: BinaryIO, notes: list[Note], progress: Progress) -> Iterator[bytes]:
-    """The file's bytes, out of gzip if they are in it."""
-    magic = file.read(len(GZIP))
-    size = _GZIP_STEP if magic == GZIP else CHUNK_BYTES
+class InputFile:
+    """An open file as a format sees it: out of gzip, and read only once, as it may be a pipe."""
 
-    def chunks() -> Iterator[bytes]:
-        chunk = magic + file.read(size)
-        while chunk:
-            progress(len(chunk))
+    def __init__(self, path: Path, file: BinaryIO, progress: Progress) -> None:
+        self.path, self._file, self._progress = path, file, progress
+        self.notes: list[Note] = []
+        magic = file.read(len(_GZIP_MAGIC))
+        self.is_gzip = magic == _GZIP_MAGIC
+        stored = self._stored_chunks(magic)
+        self._chunks = _gunzipped(stored, self.notes) if self.is_gzip else stored
+
+    @cached_property
+    def head(self) -> bytes:
+        """The first megabyte of the content."""
+        head, self._chunks = peek(self._chunks)
+        return head
+
+    def chunks(self) -> Iterator[bytes]:
+        """Return the whole content, the head included, as a stream that can be read once."""
+        return self._chunks
+
+    def unpacked_size(self) -> int:
+        """Return an estimate of the content's size in bytes."""
+        return os.fstat(self._file.fileno()).st_size * (PACKS_BY if self.is_gzip else 1)
+
+    def _stored_chunks(self, start: bytes) -> Iterator[bytes]:
+        while chunk := start + self._file.read(_GZIP_CHUNK_BYTES if self.is_gzip else CHUNK_BYTES):
+            self._progress(len(chunk))
             yield chunk
-            chunk = file.read(size)
-
-    return _gunzipped(chunks(), notes) if magic == GZIP else chunks()
+            start = b""
 
 
-def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
-    """The first `size` bytes, and a stream that still starts with them."""
+def peek(chunks: Iterator[bytes], size: int = 1 << 20) -> tuple[bytes, Iterator[bytes]]:
+    """Return the first `size` bytes, and a stream that still starts with them."""
     taken, length = [], 0
     for chunk in chunks:
         taken.append(chunk)
@@ -47,7 +67,7 @@ def peek(chunks: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
 
 
 def as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """JSON text in UTF-8, from any encoding that JSON has been allowed."""
+    """Return JSON text in UTF-8, from any encoding that JSON has been allowed."""
     head, chunks = peek(chunks, 4)
     encoding = json.detect_encoding(head)
     if encoding.startswith("utf-8"):
@@ -56,7 +76,7 @@ def as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _gunzipped(chunks: Iterator[bytes], notes: list[Note]) -> Iterator[bytes]:
-    """Unlike `gzip.open`, this gives all that comes before a cut."""
+    """Decompress a stream. Unlike `gzip.open`, this yields all that comes before a cut."""
     member, total, begun = zlib.decompressobj(zlib.MAX_WBITS | 16), 0, False
     try:
         for chunk in chunks:

@@ -8,7 +8,7 @@ from truelap.errors import TruelapError
 
 @dataclass(frozen=True)
 class Limit:
-    """A default, which an environment variable overrides."""
+    """A limit with a default, which an environment variable overrides."""
 
     variable: str
     default: int

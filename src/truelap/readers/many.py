@@ -1,90 +1,87 @@
-"""Any number of traces, runs and saved profiles, each with its rank."""
+"""Find and read any number of traces, runs and saved profiles, and give each its rank."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, filterfalse
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from truelap.base.units import counted
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.recording import COUNTERS, DEPENDENCIES, Recording, by_rank, side_by_side
-from truelap.model.stored.archive import is_archive, read_archive, unpack, without_cache
+from truelap.model.stored.archive import is_archive, without_cache
+from truelap.readers import trace
 from truelap.readers.chunks import Progress
-from truelap.readers.formats.run import ranks_of
-from truelap.readers.trace import read_trace
+from truelap.readers.formats import FolderFormat, run, xplane
+from truelap.readers.formats import Piece as Piece
 from truelap.readers.workers import Workers, core_count
 
 T = TypeVar("T")
+_ByRank = list[tuple[int | None, T]]
+
+FOLDER_FORMATS: tuple[FolderFormat, ...] = (run,)
 
 _RANK_IN_NAME = re.compile(r"(?:rank|worker)[-_=]?(\d{1,9})(?!\d)", re.IGNORECASE)
 
 
-class Piece(Protocol):
-    """What is read on its own: a file, or one rank of a run."""
-
-    @property
-    def path(self) -> Path:
-        """The file, or the run's folder."""
-
-    @property
-    def rank(self) -> int | None:
-        """Its rank, if that is known without reading it."""
-
-    @property
-    def size(self) -> int:
-        """Its bytes on disk."""
-
-    def read(self, progress: Progress = ...) -> Recording:
-        """Its recording. Ranks may still be missing."""
+def inputs_in(folder: Path) -> list[Path]:
+    """Return the files with a format's suffix, and the folders in a format, at any depth."""
+    suffixes = tuple(suffix for known in trace.FILE_FORMATS for suffix in known.SUFFIXES)
+    if found := list(_walk(folder, suffixes)):
+        return found
+    raise TruelapError(f"{folder}: holds no file that ends in {', '.join(suffixes)}")
 
 
-@dataclass(frozen=True)
-class _File:
-    path: Path
-    is_one_of_many: bool
+def _walk(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    if _format_of(folder):
+        yield folder
+        return
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    copies = xplane.json_copies([entry.name for entry in entries])
+    for entry in entries:
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _walk(entry, suffixes)
+        elif entry.name.endswith(suffixes) and entry.name not in copies:
+            yield entry
 
-    @property
-    def rank(self) -> int | None:
-        named = _RANK_IN_NAME.search(self.path.name)
-        return int(named[1]) if named else None
 
-    @property
-    def size(self) -> int:
-        return self.path.stat().st_size if self.path.is_file() else 0
-
-    def read(self, progress: Progress = lambda _: None) -> Recording:
-        path = self.path
-        recording = unpack(read_archive(path), path) if is_archive(path) else self._trace(progress)
-        if not self.is_one_of_many:
-            return recording
-        notes = tuple(Note(note.kind, f"{path.name}: {note.message}") for note in recording.notes)
-        return replace(without_cache(recording), notes=notes)
-
-    def _trace(self, progress: Progress) -> Recording:
-        recording = read_trace(self.path, progress)
-        if recording.spans.is_empty() and recording.tables.keys() <= {COUNTERS, DEPENDENCIES}:
-            why = " ".join(note.message for note in recording.notes)
-            complaint = f"{self.path}: is not a usable trace: it has no timed events. {why}"
-            raise TruelapError(complaint.strip())
-        recording = replace(recording, metadata={"trace": self.path.name, **recording.metadata})
-        return recording if self.rank is None else recording.with_rank(self.rank)
+def _format_of(folder: Path) -> FolderFormat | None:
+    return next((known for known in FOLDER_FORMATS if known.recognises_folder(folder)), None)
 
 
 def pieces_of(paths: Sequence[Path]) -> list[Piece]:
-    """The pieces of some traces, `.truelap` files and run folders."""
-    are_many = len(paths) > 1
-    pieces: list[Piece] = []
+    """Return the pieces of the files and folders that `expand` found."""
+    is_one_of_many, pieces = len(paths) > 1, []
     for path in paths:
-        # Another process may be in another folder.
-        file = _File(path.absolute() if are_many else path, are_many)
-        pieces += ranks_of(path) if path.is_dir() else [file]
+        if path.is_dir() and (folder_format := _format_of(path)):
+            pieces += folder_format.pieces(path)
+            continue
+        # The process that reads it may have another working directory.
+        file = path.absolute() if is_one_of_many else path
+        rank = int(named[1]) if (named := _RANK_IN_NAME.search(file.name)) else None
+        size = file.stat().st_size if file.is_file() else 0
+        pieces.append(Piece(file, rank, size, partial(_read_file, file, rank, is_one_of_many)))
     return pieces
+
+
+def _read_file(path: Path, rank: int | None, is_one_of_many: bool, progress: Progress) -> Recording:
+    recording = trace.read_trace(path, progress)
+    # A saved profile already has its name and ranks, and may rightly be empty.
+    if not is_archive(path):
+        if recording.spans.is_empty() and recording.tables.keys() <= {COUNTERS, DEPENDENCIES}:
+            why = "".join(f" {note.message}" for note in recording.notes)
+            raise TruelapError(f"{path}: is not a usable trace: it has no timed events.{why}")
+        recording = replace(recording, metadata={"trace": path.name, **recording.metadata})
+        recording = recording if rank is None else recording.with_rank(rank)
+    if not is_one_of_many:
+        return recording
+    notes = tuple(Note(note.kind, f"{path.name}: {note.message}") for note in recording.notes)
+    return replace(without_cache(recording), notes=notes)
 
 
 class Files:
@@ -100,15 +97,14 @@ class Files:
         progress: Progress = lambda _: None,
     ) -> None:
         self.notes: tuple[Note, ...] = ()
-        self._pieces = pieces
-        self._executor, self._progress = executor, progress
+        self._pieces, self._executor, self._progress = pieces, executor, progress
         self._ranks: dict[Piece, set[int]] = {}
 
     def map(self, reduce: Callable[[Recording], T], only: int | None = None) -> list[tuple[int, T]]:
-        """Each rank's reduction, made on the executor or else in local processes."""
-        pieces = [
-            piece for piece in self._pieces if only is None or only in self._ranks.get(piece, ())
-        ]
+        """Return each rank with `reduce` of its recording, run on the executor or in workers."""
+        pieces = self._pieces
+        if only is not None:
+            pieces = [piece for piece, ranks in self._ranks.items() if only in ranks]
         with self._pool(len(pieces)) as pool:
             futures = [pool.submit(_reduce, piece, reduce) for piece in pieces]
             found = self._collect(zip(pieces, (future.result for future in futures), strict=True))
@@ -116,8 +112,8 @@ class Files:
         return [pair for pair in found if only in (None, pair[0])]
 
     def whole(self) -> Recording:
-        """All the files as one recording, read in this process."""
-        calls = ((piece, partial(_reduce, piece, lambda it: it)) for piece in self._pieces)
+        """Return all the pieces as one recording, read in this process."""
+        calls = ((piece, partial(_reduce, piece, lambda whole: whole)) for piece in self._pieces)
         ranks = [recording.with_rank(rank) for rank, recording in self._collect(calls)]
         return side_by_side(ranks).with_notes(*self.notes)
 
@@ -129,9 +125,9 @@ class Files:
         return Workers(min(core_count(), tasks))
 
     def _collect(
-        self, calls: Iterable[tuple[Piece, Callable[[], list[tuple[int | None, T]]]]]
+        self, calls: Iterable[tuple[Piece, Callable[[], _ByRank[T]]]]
     ) -> list[tuple[int, T]]:
-        results: dict[Piece, list[tuple[int | None, T]]] = {}
+        results: dict[Piece, _ByRank[T]] = {}
         errors = []
         for piece, call in calls:
             try:
@@ -144,7 +140,7 @@ class Files:
         if not results:
             raise TruelapError(errors[0])
         if not self._ranks:
-            self._number(results, errors)
+            self._assign_ranks(results, errors)
         return [
             (min(self._ranks[piece]) if rank is None else rank, result)
             for piece, pairs in results.items()
@@ -152,12 +148,13 @@ class Files:
             for rank, result in pairs
         ]
 
-    def _number(self, results: dict[Piece, list[tuple[int | None, T]]], errors: list[str]) -> None:
+    def _assign_ranks(self, results: dict[Piece, _ByRank[T]], errors: list[str]) -> None:
+        """Record each piece's ranks, give free ones to the unranked, and note the errors."""
         for piece, pairs in results.items():
             self._ranks[piece] = {rank for rank, _ in pairs if rank is not None}
         taken = set[int]().union(*self._ranks.values())
         unranked = [ranks for ranks in self._ranks.values() if not ranks]
-        for ranks, free in zip(unranked, (it for it in count() if it not in taken), strict=False):
+        for ranks, free in zip(unranked, filterfalse(taken.__contains__, count()), strict=False):
             ranks.add(free)
         self.notes = tuple(Note("unreadable", f"Left out {error}.") for error in errors)
         if unranked and len(results) > 1:
@@ -165,6 +162,6 @@ class Files:
             self.notes += (Note("rank", message),)
 
 
-def _reduce(piece: Piece, reduce: Callable[[Recording], T]) -> list[tuple[int | None, T]]:
-    ranks = by_rank(piece.read())
-    return [(piece.rank if rank is None else rank, reduce(each)) for rank, each in ranks]
+def _reduce(piece: Piece, reduce: Callable[[Recording], T]) -> _ByRank[T]:
+    ranks = by_rank(piece.read(lambda _: None))
+    return [(piece.rank if rank is None else rank, reduce(share)) for rank, share in ranks]

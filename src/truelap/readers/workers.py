@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
 from truelap.base.gc_threshold import seldom_collected
@@ -23,18 +24,20 @@ T = TypeVar("T")
 
 _ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(16 << 20))
-"""Or glibc would hand each task's memory back to the system, and fault it in for the next."""
+"""Without these, glibc returns each task's memory to the system, and faults it in for the next."""
+_PACKAGE_PARENT = str(Path(__file__).absolute().parents[2])
+"""The folder that holds truelap, which an editable install may keep off `sys.path`."""
 _PIPE_BYTES = 1 << 20
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from truelap.readers.workers import serve; serve()"
 
 
 def core_count() -> int:
-    """The cores that this process may use."""
+    """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_worker() -> bool:
-    """Whether this process is one of the workers, whose cores are all spoken for."""
+    """Return whether this process is a worker, in which case all the cores are already in use."""
     return _BOOT in sys.orig_argv
 
 
@@ -78,7 +81,7 @@ class Workers(Executor):
 class _Worker:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-S", "-c", _BOOT, *map(os.path.abspath, sys.path), _our_parent()],
+            [sys.executable, "-S", "-c", _BOOT, *map(os.path.abspath, sys.path), _PACKAGE_PARENT],
             bufsize=_PIPE_BYTES,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -96,7 +99,7 @@ class _Worker:
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def ask(self, task: object) -> tuple[bool, Any]:
-        """Threads that ask at once are answered in the order in which they sent."""
+        """Send a task and return its answer. Threads are answered in the order they sent."""
         with self._sending:
             self._tasks.write(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
             self._tasks.flush()
@@ -114,7 +117,7 @@ class _Worker:
 
 
 def serve() -> None:
-    """A worker's life: answer tasks until the parent hangs up."""
+    """Run as a worker: answer tasks until the parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tasks, answers = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
@@ -127,8 +130,3 @@ def serve() -> None:
                 answer = (True, error)
             answers.write(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))
             answers.flush()
-
-
-def _our_parent() -> str:
-    """Where truelap is, which an editable install may keep off `sys.path`."""
-    return os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))

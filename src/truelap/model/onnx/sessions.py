@@ -30,7 +30,7 @@ UNPROFILED = "Unprofiled"
 """The category of the events that truelap writes for what the runtime's profiler did not see."""
 
 EVENT_BUDGET = 200_000
-"""Events for one session. The runtime holds about 2 kB for each, and stops at a million."""
+"""The most events for one session. The runtime holds about 2 kB for each, and stops at 1M."""
 
 REPEATS_A_BODY = (
     *("Loop", "Scan", "SequenceMap"),
@@ -41,14 +41,14 @@ COPIES = ("MemcpyToHost", "MemcpyFromHost")
 """The nodes that the runtime adds wherever data passes between two providers."""
 
 DEEMED_FASTER = "deemed faster"
-"""In the runtime's reason for a node that it keeps on the CPU on purpose."""
+"""The words in the runtime's reason for a node that it keeps on the CPU on purpose."""
 
 _SUFFIX = "ExecutionProvider"
 _NO_ACCELERATOR = {"CPU", "Azure"}
 _SYNCHRONOUS = {"ACL", "ArmNN", "CoreML", "Dnnl", "Nnapi", "OpenVINO", "QNN", "VitisAI", "Xnnpack"}
 
 Tensor = tuple[str, list[int]]
-"""A type of element, and a shape."""
+"""A tensor's element type and shape."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +57,9 @@ class Facts:
 
     model: str | None = None
     providers: Sequence[str] = ()
-    """Those that loaded."""
+    """The providers that loaded."""
     unavailable: dict[str, str] = field(default_factory=dict)
-    """Those that did not, and why."""
+    """The providers that failed to load, and why."""
     reasons: dict[str, str] = field(default_factory=dict)
     """Why the runtime left a node on the CPU, by `node NAME` or else `op TYPE`."""
     source: str | None = None
@@ -69,11 +69,11 @@ class Facts:
     Such a session's fallbacks are in the journal, since they cover more than its profile.
     """
     left_out: Sequence[int] | None = None
-    """The runs that do not count, where whoever made them has judged that already."""
+    """The runs that do not count, if the code that made them has already decided that."""
 
 
 def profile_start(reported_ns: int, before_ns: int) -> int:
-    """When a profile began, on the wall clock. On some systems the runtime reports another."""
+    """Return when a profile began on the wall clock. Some systems report another clock's time."""
     return reported_ns if before_ns <= reported_ns <= time.time_ns() else before_ns
 
 
@@ -89,7 +89,7 @@ def write_profile(events: BinaryIO, target: Path, start_ns: int, facts: Facts) -
 
 
 def unavailable(provider: str, reason: str, source: str | None = None) -> Calls:
-    """The fallback report's row for a provider that failed to load."""
+    """Return the fallback report's row for a provider that failed to load."""
     return Calls(
         system=SYSTEM,
         name=provider,
@@ -102,7 +102,7 @@ def unavailable(provider: str, reason: str, source: str | None = None) -> Calls:
 
 
 def enqueue_only(provider: str) -> Note:
-    """The caveat on an asynchronous provider that wrote no device events."""
+    """Return the note on an asynchronous provider that wrote no device events."""
     return Note(
         "enqueue-only",
         f"The profile has no device events, so the times of nodes on {short_provider(provider)} "
@@ -112,22 +112,22 @@ def enqueue_only(provider: str) -> Note:
 
 
 def short_provider(provider: str) -> str:
-    """`CUDA`, for `CUDAExecutionProvider`."""
+    """Return a provider's short name: `CUDA` for `CUDAExecutionProvider`."""
     return provider.removesuffix(_SUFFIX)
 
 
 def accelerators(providers: Iterable[str]) -> list[str]:
-    """Those of some providers that take work off the runtime's own CPU kernels."""
-    return [it for it in providers if short_provider(it) not in _NO_ACCELERATOR]
+    """Return the providers that take work off the runtime's own CPU kernels."""
+    return [name for name in providers if short_provider(name) not in _NO_ACCELERATOR]
 
 
 def asynchronous(providers: Iterable[str]) -> list[str]:
-    """Those whose nodes return before the work is done, as any unknown one is taken to."""
-    return [it for it in accelerators(providers) if short_provider(it) not in _SYNCHRONOUS]
+    """Return the providers whose nodes return before the work is done. Unknown ones count."""
+    return [name for name in accelerators(providers) if short_provider(name) not in _SYNCHRONOUS]
 
 
 def tensors(text: str | None) -> list[Tensor]:
-    """Read an event's `input_type_shape` or `output_type_shape`."""
+    """Parse an event's `input_type_shape` or `output_type_shape`."""
     try:
         found = (pair for tensor in json.loads(text or "[]") for pair in tensor.items())
         return [(dtype, [int(size) for size in shape]) for dtype, shape in found]
@@ -136,20 +136,20 @@ def tensors(text: str | None) -> list[Tensor]:
 
 
 def shape_text(dtype: str, shape: Iterable[object]) -> str:
-    """`float[64,128]`."""
+    """Return a tensor's type and shape as text, such as `float[64,128]`."""
     return f"{dtype}[{','.join(map(str, shape))}]"
 
 
 def shapes_text(text: str | None) -> str:
-    """An event's shapes, as people read them."""
+    """Return an event's `input_type_shape` or `output_type_shape` as readable text."""
     return ", ".join(shape_text(*tensor) for tensor in tensors(text))
 
 
 def stall_limit(durations: Sequence[int], slack: float) -> float:
-    """The time above which one of some like runs has stalled.
+    """Return the duration above which one of several similar runs counts as stalled.
 
-    It must be over the median by `slack` times the median, far outside the others' scatter,
-    and long enough to move a share by a hundredth.
+    It must be over the median by `slack` times the median, far outside the others' scatter, and
+    long enough to move a share by a hundredth.
     """
     median = statistics.median(durations)
     scatter = statistics.median(abs(ns - median) for ns in durations)

@@ -4,7 +4,8 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,17 +18,11 @@ from truelap.model.recording import SPANS, TRACKS, Recording
 
 VERSION = 1
 CACHE = "cache"
+"""The metadata key, and the prefix of the tables, that hold results saved for quick reopening."""
 _MANIFEST = "truelap.json"
 _UNREADABLE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    pl.exceptions.PolarsError,
-    EOFError,
-    KeyError,
-    NotImplementedError,
-    OSError,
-    TypeError,
-    ValueError,
+    *(zipfile.BadZipFile, zlib.error, pl.exceptions.PolarsError),
+    *(EOFError, KeyError, NotImplementedError, OSError, TypeError, ValueError),
 )
 
 
@@ -56,15 +51,23 @@ def write_archive(archive: Archive, file: BinaryIO) -> None:
             zipped.writestr(f"{name}.parquet", as_parquet(table))
 
 
-def is_archive(path: Path) -> bool:
-    """Whether a file is named or built like a `.truelap` file."""
+@contextmanager
+def naming_errors(path: Path) -> Iterator[None]:
+    """Raise any failure to read a file as a `TruelapError` that starts with its path."""
     try:
-        if not path.is_file() or not path.stat().st_size:
-            return False
-        with path.open("rb") as file:
-            return path.suffix == ".truelap" or file.read(2) == b"PK"
+        yield
     except OSError as error:
         raise unreadable(path, error) from error
+    except TruelapError as error:
+        raise TruelapError(f"{path}: {error}") from error
+
+
+def is_archive(path: Path) -> bool:
+    """Return whether a file is named or built like a `.truelap` file."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".truelap" or file.read(2) == b"PK"
 
 
 def read_archive(path: Path) -> Archive:
@@ -72,11 +75,11 @@ def read_archive(path: Path) -> Archive:
     try:
         with zipfile.ZipFile(path) as zipped:
             if _MANIFEST not in zipped.namelist():
-                raise TruelapError(f"{path}: is a zip, but no .truelap file; unpack it first")
+                raise TruelapError("is a zip, but no .truelap file; unpack it first")
             manifest = json.loads(zipped.read(_MANIFEST))
             if manifest["version"] > VERSION:
                 raise TruelapError(
-                    f"{path}: has format version {manifest['version']}, from a newer truelap; "
+                    f"has format version {manifest['version']}, from a newer truelap; "
                     f"this one reads up to version {VERSION}, so upgrade it"
                 )
             tables = {
@@ -86,43 +89,41 @@ def read_archive(path: Path) -> Archive:
         notes = tuple(Note(note["kind"], note["message"]) for note in manifest["notes"])
         return Archive(manifest["kind"], tables, notes, dict(manifest["metadata"]))
     except _UNREADABLE as error:
-        raise _damaged(path, error) from error
+        raise _damaged(error) from error
 
 
 def pack(recording: Recording) -> Archive:
-    """A recording, ready to be saved."""
+    """Return the archive that saves a recording."""
     tables = {"spans": recording.spans, "tracks": recording.tracks, **recording.tables}
     return Archive("profile", tables, recording.notes, recording.metadata)
 
 
-def unpack(archive: Archive, path: Path) -> Recording:
-    """The recording that was saved at `path`."""
+def unpack(archive: Archive) -> Recording:
+    """Return the recording that an archive holds."""
     if archive.kind != "profile":
-        raise TruelapError(f"{path}: holds a {archive.kind}, not a profile; open it on its own")
+        raise TruelapError(f"holds a {archive.kind}, not a profile; open it on its own")
     tables = dict(archive.tables)
     try:
         spans, tracks = tables.pop("spans").cast(SPANS), tables.pop("tracks").cast(TRACKS)
     except _UNREADABLE as error:
-        raise _damaged(path, error) from error
+        raise _damaged(error) from error
     return Recording(spans, tracks, tables, archive.notes, archive.metadata)
 
 
 def without_cache(saved: Recording) -> Recording:
-    """The recording, less the results that were saved beside it."""
-    return replace(
-        saved,
-        tables={name: it for name, it in saved.tables.items() if not name.startswith(f"{CACHE}.")},
-        metadata={key: value for key, value in saved.metadata.items() if key != CACHE},
-    )
+    """Return the recording without the results that were saved beside it."""
+    tables = {name: rows for name, rows in saved.tables.items() if not name.startswith(f"{CACHE}.")}
+    metadata = {key: value for key, value in saved.metadata.items() if key != CACHE}
+    return replace(saved, tables=tables, metadata=metadata)
 
 
-def _damaged(path: Path, error: Exception) -> TruelapError:
+def _damaged(error: Exception) -> TruelapError:
     cause = str(error).partition("\n")[0]
-    return TruelapError(f"{path}: is a damaged .truelap file ({cause}); copy or save it again")
+    return TruelapError(f"is a damaged .truelap file ({cause}); copy or save it again")
 
 
 def as_parquet(table: pl.DataFrame) -> bytes:
-    """A table as a Parquet file holds it."""
+    """Return a table as the bytes of a Parquet file."""
     buffer = io.BytesIO()
     table.write_parquet(buffer)
     return buffer.getvalue()

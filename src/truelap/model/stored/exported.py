@@ -1,8 +1,8 @@
-"""What truelap's Chrome traces carry beside their events, so that they read back exactly."""
+"""The header of truelap's own Chrome traces, with which they read back exactly."""
 
-import base64
 import json
 import zlib
+from base64 import b64decode, b64encode
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -18,9 +18,9 @@ VERSION = 1
 
 
 def to_header(recording: Recording, origin: int) -> dict[str, Any]:
-    """All of a recording but its spans, and the time from which the events count.
+    """Return a JSON entry with all of a recording but its spans, and the events' origin in time.
 
-    It is packed, since zlib's checksum then shows any damage before it can become a figure.
+    It is compressed, since zlib's checksum then shows any damage before it can become a figure.
     """
     tables = pack(replace(recording, spans=recording.spans.clear())).tables
     content = {
@@ -28,20 +28,20 @@ def to_header(recording: Recording, origin: int) -> dict[str, Any]:
         "notes": [asdict(note) for note in recording.notes],
         "metadata": dict(recording.metadata),
         # As Parquet, since JSON would lose the columns' types.
-        "tables": {name: base64.b64encode(as_parquet(it)).decode() for name, it in tables.items()},
+        "tables": {name: b64encode(as_parquet(table)).decode() for name, table in tables.items()},
     }
     packed = zlib.compress(json.dumps(content).encode())
-    return {"version": VERSION, "packed": base64.b64encode(packed).decode()}
+    return {"version": VERSION, "packed": b64encode(packed).decode()}
 
 
 def from_header(header: Any) -> tuple[Recording, int]:
-    """What `to_header` was given. The recording has no spans yet."""
+    """Return the recording, without spans, and the origin that `to_header` was given."""
     try:
         if header["version"] > VERSION:
             raise TruelapError("was exported by a newer truelap; upgrade this one to read it")
-        content = json.loads(zlib.decompress(base64.b64decode(header["packed"])))
+        content = json.loads(zlib.decompress(b64decode(header["packed"])))
         tables = {
-            name: pl.read_parquet(base64.b64decode(text)).rechunk()
+            name: pl.read_parquet(b64decode(text)).rechunk()
             for name, text in content["tables"].items()
         }
         spans, tracks = tables.pop("spans").cast(SPANS), tables.pop("tracks").cast(TRACKS)

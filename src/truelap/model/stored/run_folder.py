@@ -15,31 +15,27 @@ from typing import Any, Literal
 
 RUN_FILE = "run.json"
 REQUEST_FILE = "requests"
-"""Grows by a byte each time that a window is asked for."""
+"""A file that grows by a byte each time that a window is asked for."""
 JOURNAL = "journal.jsonl"
 PROCESS_PREFIX = "process-"
 WINDOW_PREFIX = "window-"
 LAP_SPANS = "laps.jsonl"
-"""A window's laps and steps.
-
-Each line has `spans`: lists of a kind, a name, a thread's id, and a start and an end in Unix
-nanoseconds.
-"""
+"""A window's laps and steps. A line's `spans` are [kind, name, tid, start, end], in Unix ns."""
 THREAD_MARK = "truelap.thread "
-"""Starts an annotation that gives a thread's id, where a trace has ids of its own."""
+"""The prefix of an annotation that gives a thread's id, where a trace has ids of its own."""
 
 RUN_DIR_VARIABLE = "TRUELAP_RUN_DIR"
 HANDOVER_VARIABLE = "_TRUELAP_RUN"
-"""Carries a run's folder and options to the processes that it starts, as JSON."""
+"""The variable that carries a run's folder and options to the processes that it starts, as JSON."""
 
 WORKER_SPANS_NS = 60 * 10**9
-"""Workers come and go in their thousands, so they keep single laps only early in a run."""
+"""How far into a run workers keep single laps. There is a limit because there can be thousands."""
 FEWEST_EVENTS = 100
-"""A window with fewer caught none of the program's real work."""
+"""A window with fewer events than this caught none of the program's real work."""
 
 Reason = Literal["start", "later", "asked"]
 Ending = Literal["time", "steps", "events", "interrupted", "peer"]
-"""Only a reader ends a window by "peer": where another rank's ended."""
+"""Why a window closed. Only the reader sets "peer", to end it where another rank's ended."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Window:
 
     folder: str
     number: int
-    """Counts a process's windows. The pieces of one that was interrupted share it."""
+    """Its index among the process's windows. The pieces of one that was interrupted share it."""
     reason: Reason
     ended_by: Ending
     start_ns: int
@@ -62,23 +58,23 @@ class Window:
 
 
 def is_run(folder: Path) -> bool:
-    """Whether a folder holds one run."""
+    """Return whether a folder holds one run."""
     return (folder / RUN_FILE).is_file() and "started_ns" in facts_of(folder)
 
 
 def runs_in(folder: Path) -> list[Path]:
-    """The runs kept in a folder that recorded anything, oldest first."""
-    runs = [it for it in folder.glob("run-*") if is_run(it) and journals_of(it)]
+    """Return the runs kept in a folder that recorded anything, oldest first."""
+    runs = [run for run in folder.glob("run-*") if is_run(run) and journals_of(run)]
     return sorted(runs, key=lambda run: facts_of(run)["started_ns"])
 
 
 def facts_of(run: Path) -> dict[str, Any]:
-    """What `RUN_FILE` holds."""
+    """Return the content of a run's `RUN_FILE`."""
     return next(records(run / RUN_FILE), {})
 
 
 def journals_of(run: Path) -> list[Path]:
-    """The journal of each process that recorded anything."""
+    """Return the journal of each process that recorded anything."""
     return sorted(run.glob(f"{PROCESS_PREFIX}*/{JOURNAL}"))
 
 
@@ -88,7 +84,7 @@ def files_of(source: Path) -> list[Path]:
 
 
 def records(path: Path) -> Iterator[dict[str, Any]]:
-    """The whole lines of a file. A process that is killed can leave half of one."""
+    """Yield the JSON object on each whole line. A killed process can leave half a line."""
     with suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with suppress(ValueError):
@@ -97,6 +93,6 @@ def records(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def unrecorded_environment() -> dict[str, str]:
-    """The environment for a process of truelap's own, which must not join the user's run."""
+    """Return the environment for a process of truelap's own, which must not join the run."""
     ours = (RUN_DIR_VARIABLE, HANDOVER_VARIABLE)
     return {name: value for name, value in os.environ.items() if name not in ours}

@@ -1,11 +1,12 @@
-"""Read XLA's `.xplane.pb` files into events, without JAX or a protobuf runtime.
+"""XLA's `.xplane.pb` format, read without JAX or a protobuf runtime.
 
 The file is an `XSpace` message: planes (a host or a device) hold lines (a thread or a
-stream), which hold events. Field numbers are those of OpenXLA's `xplane.proto`.
+stream), which hold events. Their arguments are called stats, and events and stats are named
+through their plane's tables of types. Field numbers are those of OpenXLA's `xplane.proto`.
 """
 
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
@@ -14,12 +15,16 @@ from typing import Any
 import numpy as np
 
 from truelap.base.intervals import NONE
+from truelap.base.protobuf import MALFORMED, Message, decode
 from truelap.errors import TruelapError
+from truelap.model.recording import Recording
+from truelap.readers.chunks import InputFile
 from truelap.readers.events import Events, gather
+from truelap.readers.formats.chrome import jax
 from truelap.readers.json.batch import ABSENT, Batch, Wanted, whole_number
 
-_VARINT, _LENGTH = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
+NAME = ".xplane.pb"
+SUFFIXES = (NAME,)
 
 _SPACE_PLANE = 1
 _PLANE_NAME, _PLANE_LINE, _PLANE_EVENT_TYPE, _PLANE_STAT_TYPE, _PLANE_STAT = 2, 3, 4, 5, 6
@@ -29,32 +34,39 @@ _TYPE_NAME, _TYPE_STAT = 2, 5
 _STAT_TYPE, _STAT_REFERENCE = 1, 7
 _MAP_KEY, _MAP_VALUE = 1, 2
 
-Message = defaultdict[int, list[Any]]
+
+def recognises(file: InputFile) -> bool:
+    """Return whether the file starts with a plane, named as XLA names them."""
+    names = (b"/host:", b"/device:", b"Task Environment")
+    return file.head.startswith(b"\n") and any(name in file.head[:64] for name in names)
 
 
-def looks_like_xplane(head: bytes) -> bool:
-    """Whether a file starts with a plane, named as XLA names them."""
-    return head.startswith(b"\n") and any(
-        name in head[:64] for name in (b"/host:", b"/device:", b"Task Environment")
-    )
+def read(file: InputFile) -> Recording:
+    """Read the whole file. A plane becomes a process, and a line a thread."""
+    return jax.translate(_events(memoryview(b"".join(file.chunks())), jax.WANTED))
 
 
-def read_xplane(data: bytes, wanted: Wanted) -> Events:
-    """Read a whole file. A plane becomes a process, and a line a thread."""
+def json_copies(names: list[str]) -> set[str]:
+    """Return the names under which JAX saves these files again as JSON, which is less complete."""
+    hosts = [name.removesuffix(NAME) for name in names if name.endswith(NAME)]
+    return {f"{stem}trace.json.gz" for host in hosts for stem in (f"{host}.", "perfetto_")}
+
+
+def _events(data: memoryview, wanted: Wanted) -> Events:
     try:
-        planes = [_Plane(plane) for plane in _message(memoryview(data))[_SPACE_PLANE]]
+        planes = [_Plane(plane) for plane in decode(data)[_SPACE_PLANE]]
         events = gather((batch for plane in planes for batch in plane.batches(wanted)), wanted)
-        facts = {key: value for plane in planes for key, value in plane.facts().items()}
-    except (IndexError, KeyError, TypeError, ValueError, OverflowError) as error:
+        stats = {key: value for plane in planes for key, value in plane.own_stats().items()}
+    except MALFORMED as error:
         raise TruelapError("is a damaged or cut-off .xplane.pb file; copy it again") from error
-    header = {key: value for key, value in facts.items() if key.endswith("_version")}
-    header["baseTimeNanoseconds"] = facts.get("profile_start_time", 0)
+    header = {key: value for key, value in stats.items() if key.endswith("_version")}
+    header["baseTimeNanoseconds"] = stats.get("profile_start_time", 0)
     return replace(events, header=header)
 
 
 class _Plane:
     def __init__(self, data: memoryview) -> None:
-        self._fields = _message(data)
+        self._fields = decode(data)
         self._name = _string(self._fields[_PLANE_NAME])
         self._event_types = _types(self._fields[_PLANE_EVENT_TYPE])
         self._stat_names = {
@@ -62,20 +74,20 @@ class _Plane:
             for key, stat in _types(self._fields[_PLANE_STAT_TYPE]).items()
         }
 
-    def facts(self) -> dict[str, Any]:
+    def own_stats(self) -> dict[str, Any]:
         return self._stats(self._fields[_PLANE_STAT])
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         shared = {key: self._stats(kind[_TYPE_STAT]) for key, kind in self._event_types.items()}
         for line in self._fields[_PLANE_LINE]:
-            yield self._batch(_message(line), wanted, shared)
+            yield self._batch(decode(line), wanted, shared)
 
     def _batch(self, line: Message, wanted: Wanted, shared: dict[int, dict[str, Any]]) -> Batch:
         labels, texts = (defaultdict[Any, int](count().__next__) for _ in range(2))
         columns = {key: array("q") for key in ("label", "start", "end")}
         columns |= {key: array("q") for key in (*wanted.numbers, *wanted.texts)}
         origin = _number(line[_LINE_START_NS])
-        for event in map(_message, line[_LINE_EVENT]):
+        for event in map(decode, line[_LINE_EVENT]):
             kind, offset = _number(event[_EVENT_TYPE]), _number(event[_EVENT_OFFSET_PS])
             columns["label"].append(labels[kind])
             columns["start"].append(origin + offset // 1000)
@@ -95,12 +107,11 @@ class _Plane:
             columns={key: np.array(values, np.int64) for key, values in columns.items()}
             | {"thread": np.zeros(len(line[_LINE_EVENT]), np.int32)},
             names={(self._name, ""): self._name, thread: _string(line[_LINE_NAME])},
-            skipped=Counter(),
         )
 
     def _stats(self, stats: list[memoryview]) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for stat in map(_message, stats):
+        for stat in map(decode, stats):
             name = self._stat_names.get(_number(stat.pop(_STAT_TYPE, [])), "")
             for number, (value, *_) in stat.items():
                 if number == _STAT_REFERENCE:
@@ -111,8 +122,8 @@ class _Plane:
 
 
 def _types(entries: list[memoryview]) -> dict[int, Message]:
-    pairs = map(_message, entries)
-    return {_number(pair[_MAP_KEY]): _message(pair[_MAP_VALUE][0]) for pair in pairs}
+    pairs = map(decode, entries)
+    return {_number(pair[_MAP_KEY]): decode(pair[_MAP_VALUE][0]) for pair in pairs}
 
 
 def _number(values: list[Any]) -> int:
@@ -121,35 +132,3 @@ def _number(values: list[Any]) -> int:
 
 def _string(values: list[Any]) -> str:
     return str(values[0], "utf-8", "replace") if values else ""
-
-
-def _message(data: memoryview) -> Message:
-    """A protobuf message's values by field number: integers, and bytes for the rest."""
-    fields: Message = defaultdict(list)
-    at, size = 0, len(data)
-    while at < size:
-        tag, at = _varint(data, at)
-        if tag & 7 == _VARINT:
-            value, at = _varint(data, at)
-            fields[tag >> 3].append(value)
-        else:
-            length, at = _varint(data, at) if tag & 7 == _LENGTH else (_FIXED_BYTES[tag & 7], at)
-            fields[tag >> 3].append(data[at : at + length])
-            at += length
-    if at > size:
-        raise IndexError(at)
-    return fields
-
-
-def _varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = data[at]
-    if value < 0x80:
-        return value, at + 1
-    value &= 0x7F
-    for shift in range(7, 70, 7):
-        at += 1
-        byte = data[at]
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, at + 1
-    raise ValueError("endless varint")

@@ -1,6 +1,7 @@
 """Decode a block of valid JSON events into columns.
 
 This is the hot loop: each pass over all the events stays inside C or one comprehension.
+Worker processes import this module, so it must not load Polars.
 """
 
 from collections import Counter, defaultdict
@@ -8,6 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cache
 from itertools import chain, count
 from typing import Any, TypedDict, TypeVar, cast
 
@@ -24,7 +26,7 @@ Thread = tuple[str, str]
 
 NOT_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 ABSENT = -(2**63)
-"""In a column of numbers: the event has no such argument."""
+"""The value, in a column of numbers, of an event that has no such argument."""
 
 _SPAN_PHASES = frozenset("XBE")
 _QUIET_PHASES = _SPAN_PHASES | frozenset([*"stf", *"eTpF", None])
@@ -142,6 +144,19 @@ class BatchDecoder:
                     found, absent = np.array(indices, np.int32), NONE
                 columns[column] = np.where(found == absent, columns.get(column, found), found)
         return [_unquoted(raw) for raw in texts], columns
+
+
+def decode_block(block: bytes, wanted: Wanted) -> Batch | None:
+    """Return a block's batch, or None if it is damaged or its guessed boundaries were wrong."""
+    with suppress(*NOT_JSON):
+        return decoder_for(wanted).decode(block)
+    return None
+
+
+@cache
+def decoder_for(wanted: Wanted) -> BatchDecoder:
+    """Return the decoder for these arguments, which a process builds only once."""
+    return BatchDecoder(wanted)
 
 
 def _event_decoder(time: Any, args: Any) -> msgspec.json.Decoder[Any]:

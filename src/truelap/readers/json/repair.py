@@ -25,24 +25,24 @@ _WORD = re.compile(rb'[^\s,:"{}\[\]]++')
 _VALID_WORD = re.compile(rb"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false|null")
 _NOT_FINITE = re.compile(rb"[-+]?(?:nan(?:\(\w*\))?|inf(?:inity)?)", re.IGNORECASE)
 _CLOSES = rb"""\s*+(?:,\s*+)?[}\]]\s*+(?:[}\]{]|,\s*+(?:["{\[\]\d-]|\Z)|\Z)"""
-_GOES_ON = {
+_AFTER_STRING = {
     b"}": re.compile(rb'\s*+,\s*+"(?:[^"\\]++|\\.)*+"\s*+:|' + _CLOSES),
     b"]": re.compile(rb'\s*+,\s*+(?:["{\[\d-]|true|false|null|(?i:nan|inf))|' + _CLOSES),
 }
-_DEEPEST_KEPT = 256
+_MAX_KEPT_DEPTH = 256
 _CLOSER = {b"{": b"}", b"[": b"]"}
 
 
 class UnreadableError(Exception):
-    """No repair can be trusted."""
+    """The event is too damaged for any repair to be trusted."""
 
 
 class UnfinishedError(Exception):
-    """The data ends inside the event, which is sound so far."""
+    """The data ends inside the event, which is valid so far."""
 
 
 @dataclass(frozen=True)
-class Mended:
+class Repaired:
     """An event as valid JSON, where it ended in the data, and what was wrong with it."""
 
     text: bytes
@@ -50,8 +50,8 @@ class Mended:
     faults: frozenset[str]
 
 
-def mend(data: bytes, at: int) -> Mended:
-    """Read the object that starts at `data[at]`."""
+def repair(data: bytes, at: int) -> Repaired:
+    """Return the object that starts at `data[at]`, rewritten token by token as valid JSON."""
     if not data.startswith(b"{", at):
         raise UnreadableError
     out: list[bytes] = []
@@ -82,20 +82,20 @@ def mend(data: bytes, at: int) -> Mended:
             token = _valid_string(data[at + 1 : after - 1], faults)
         elif char in _CLOSER:
             closers.append(_CLOSER[char])
-            if len(closers) > _DEEPEST_KEPT:
+            if len(closers) > _MAX_KEPT_DEPTH:
                 DEPTH.check(len(closers))
         elif char != b":":
             after = _end(_WORD, data, at)
             token = _valid_word(data[at:after], faults)
         out.append(token)
         at = after
-        if len(closers) == _DEEPEST_KEPT and char in _CLOSER:
+        if len(closers) == _MAX_KEPT_DEPTH and char in _CLOSER:
             too_deep = len(out) - 1
-        elif len(closers) == _DEEPEST_KEPT - 1 and char in b"}]":
+        elif len(closers) == _MAX_KEPT_DEPTH - 1 and char in b"}]":
             out[too_deep:] = [b"null"]
             faults.add("arguments nested too deep to keep")
     # The spaces keep two words that lost their comma from reading as one.
-    return Mended(b" ".join(out), at, frozenset(faults))
+    return Repaired(b" ".join(out), at, frozenset(faults))
 
 
 def _end(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
@@ -105,15 +105,15 @@ def _end(pattern: re.Pattern[bytes], data: bytes, at: int) -> int:
 
 
 def _string_end(data: bytes, opening: int, closer: bytes) -> int:
-    goes_on = _GOES_ON[closer]
-    if (sound := _STRING.match(data, opening)) and goes_on.match(data, sound.end()):
-        return sound.end()
+    after_string = _AFTER_STRING[closer]
+    if (valid := _STRING.match(data, opening)) and after_string.match(data, valid.end()):
+        return valid.end()
     # A string that has lost its closing quote must not swallow the next event.
     following = NEXT_EVENT.search(data, opening)
     limit = following.start() if following else len(data)
     quote = opening
     while (quote := data.find(b'"', quote + 1, limit)) >= 0:
-        if goes_on.match(data, quote + 1):
+        if after_string.match(data, quote + 1):
             return quote + 1
     raise UnreadableError
 

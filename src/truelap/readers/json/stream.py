@@ -1,53 +1,77 @@
-"""The streaming reader for JSON traces.
+"""Stream a JSON trace's events in blocks, on all cores, and salvage what is damaged.
 
-Only a block that fails to decode is looked at more closely, and only near the failure.
+    chunks --> blocks, cut at guessed boundaries --> decoded whole --> batches --> Events
+                                                        | fails           ^
+                                                        +--> bisect --> repair one event
+
+A block that starts at a true boundary and decodes has proved that it ends at one. Only a block
+that fails is looked at more closely, and only near the failure.
 """
 
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from truelap.base.units import counted
+from truelap.errors import TruelapError
 from truelap.model.notes import Note
+from truelap.readers.chunks import peek
 from truelap.readers.events import Events, gather
-from truelap.readers.json.batch import NOT_JSON, Batch, BatchDecoder, Wanted
-from truelap.readers.json.blocks import blocks, decoded, decoder, must_close, open_array
-from truelap.readers.json.repair import NEXT_EVENT, UnfinishedError, UnreadableError, mend
+from truelap.readers.json.batch import (
+    NOT_JSON,
+    Batch,
+    BatchDecoder,
+    Wanted,
+    decode_block,
+    decoder_for,
+)
+from truelap.readers.json.repair import NEXT_EVENT, UnfinishedError, UnreadableError, repair
 from truelap.readers.limits import EVENT_BYTES
+from truelap.readers.workers import Workers, core_count
 
 _SEPARATOR = re.compile(rb"[\s,\0]*+")
 _ARRAY_END = re.compile(rb'\]\s*+(?:\Z|,\s*+(?:"|\Z)|\}(?!\s*+[,}\]]))')
 _LAST_EVENTS_END = re.compile(rb"\}\s*+" + _ARRAY_END.pattern)
 _AN_EVENT = re.compile(rb'"ph"\s*+:\s*+"[XB]"')
-_KEPT_OF_TRAILER = 4 << 20
-_SLOW_TO_MEND = 1 << 20
+_MAX_TRAILER_BYTES = 4 << 20
+_SLOW_TO_REPAIR_BYTES = 1 << 20
 _HEADER_KEYS = re.compile(
     r'"(baseTimeNanoseconds|distributedInfo|deviceProperties|host_name|truelapRecording'
     r'|\w{1,30}_version)"\s*:\s*'
 )
+_START = rb"(?:\xef\xbb\xbf)?\s*+"
+_BARE_ARRAY = re.compile(_START + rb"\[(?=\s*+(?:[{\]]|\Z))")
+_ONE_A_LINE = re.compile(_START + rb'(?=\{[^\n\[]*?"ph"\s*+:)')
+_EVENTS_KEY = re.compile(rb'"traceEvents"\s*+:\s*+\[')
+_MAX_WORKERS = 4
+"""With more workers than this, the process that feeds them is the slowest part."""
+_BLOCKS_PER_WORKER = 4
+"""When each worker has this many to do, the feeding process decodes the next block itself."""
+_MAX_BLOCKS_HELD = 64
 
 
 def read_json(chunks: Iterator[bytes], wanted: Wanted, *, parallel: bool = False) -> Events:
     """Read a Chrome trace: its events under `traceEvents`, in a bare array, or one a line."""
-    header, chunks = open_array(chunks)
-    array = _Array(decoder(wanted), offset=len(header))
-    with closing(decoded(blocks(chunks), wanted, parallel=parallel)) as attempts:
+    header, chunks = _open_array(chunks)
+    array = _EventArray(decoder_for(wanted), offset=len(header))
+    with closing(_decoded(_blocks(chunks), wanted, parallel=parallel)) as attempts:
         events = gather(array.batches(attempts), wanted)
-    return replace(
-        events,
-        header=_header_values(header + array.trailer),
-        notes=(*array.notes(must_close=must_close(header)), *events.notes),
-    )
+    # The format lets a bare array stay open, so that a program can append to it.
+    must_close = b"traceEvents" in header
+    notes = (*array.notes(must_close=must_close), *events.notes)
+    return replace(events, header=_header_values(header + array.trailer), notes=notes)
 
 
-class _Array:
-    """Walks the array of events, and keeps account of the damage."""
+class _EventArray:
+    """Walks the array of events, and counts the damage that it meets."""
 
     def __init__(self, decoder: BatchDecoder, offset: int) -> None:
         self.trailer = b""
@@ -59,13 +83,13 @@ class _Array:
         self._faults: set[str] = set()
 
     def batches(self, attempts: Iterator[tuple[bytes, Batch | None]]) -> Iterator[Batch]:
-        """A failed block waits for the next, which shows whether the file went on."""
-        unread, worth_trying = b"", 0
+        """Yield the batches. A failed block waits for the next, which shows if the file went on."""
+        unread, retry_at_bytes = b"", 0
         for block, batch in attempts:
-            if unread and len(unread) >= worth_trying:
+            if unread and len(unread) >= retry_at_bytes:
                 unread = yield from self._salvage(unread, is_last=False)
                 # Trying a long, unfinished event at every block would be quadratic.
-                worth_trying = 2 * len(unread)
+                retry_at_bytes = 2 * len(unread)
             if unread or batch is None or self._closed:
                 unread += block
             else:
@@ -88,12 +112,12 @@ class _Array:
             yield Note("cut-off", f"The file is cut off at byte {self._offset:,}, after an event.")
 
     def _salvage(self, data: bytes, *, is_last: bool) -> Generator[Batch, None, bytes]:
-        """Give the events that can be had. Returns the start of one that is still to finish."""
-        sound, done = ([], 0) if self._closed else self._walk(data, is_last=is_last)
-        if sound:
-            yield self._decoder.decode(b",".join(sound))
+        """Yield the events that can be read, and return the start of any unfinished one."""
+        valid, done = ([], 0) if self._closed else self._walk(data, is_last=is_last)
+        if valid:
+            yield self._decoder.decode(b",".join(valid))
         if self._closed:
-            self.trailer += data[done : done + max(_KEPT_OF_TRAILER - len(self.trailer), 0)]
+            self.trailer += data[done : done + max(_MAX_TRAILER_BYTES - len(self.trailer), 0)]
             for found in _AN_EVENT.finditer(data, done):
                 self._count("skipped", found.start())
             done = len(data)
@@ -101,8 +125,11 @@ class _Array:
         return data[done:]
 
     def _walk(self, data: bytes, *, is_last: bool) -> tuple[list[bytes], int]:
-        """Test strides that halve on failure and double on success, down to single events."""
-        sound: list[bytes] = []
+        """Return the valid runs of events, and where the walk stopped.
+
+        It tests strides that halve on failure and double on success, down to single events.
+        """
+        valid: list[bytes] = []
         at, stride = 0, len(data) // 2
         while (at := _after_separator(data, at)) < len(data):
             if _ARRAY_END.match(data, at):
@@ -118,16 +145,17 @@ class _Array:
                     text, stop = self._one_event(data, at, is_last=is_last)
                 except UnfinishedError:
                     break
-            sound += [text] * bool(text)
+            if text:
+                valid.append(text)
             at, stride = stop, 2 * (stop - at)
-        return sound, at
+        return valid, at
 
     def _one_event(self, data: bytes, at: int, *, is_last: bool) -> tuple[bytes, int]:
-        """The event as valid JSON, or nothing, and where reading goes on."""
+        """Return the event as valid JSON (empty if it is lost), and where reading goes on."""
         try:
-            if len(data) - at > _SLOW_TO_MEND and _is_unfinished(memoryview(data)[at:]):
+            if len(data) - at > _SLOW_TO_REPAIR_BYTES and _is_unfinished(memoryview(data)[at:]):
                 raise UnfinishedError
-            mended = mend(data, at)
+            repaired = repair(data, at)
         except UnfinishedError:
             EVENT_BYTES.check(len(data) - at)
             if not is_last:
@@ -135,16 +163,16 @@ class _Array:
             self._count("cut-off", at)
             return b"", len(data)
         except UnreadableError:
-            return b"", self._lose(data, at, is_last=is_last)
-        EVENT_BYTES.check(mended.end - at)
-        if not self._decoder.accepts(mended.text):
-            return b"", self._lose(data, at, is_last=is_last)
-        if mended.faults:
-            self._faults |= mended.faults
+            return b"", self._skip(data, at, is_last=is_last)
+        EVENT_BYTES.check(repaired.end - at)
+        if not self._decoder.accepts(repaired.text):
+            return b"", self._skip(data, at, is_last=is_last)
+        if repaired.faults:
+            self._faults |= repaired.faults
             self._count("repaired", at)
-        return mended.text, mended.end
+        return repaired.text, repaired.end
 
-    def _lose(self, data: bytes, at: int, *, is_last: bool) -> int:
+    def _skip(self, data: bytes, at: int, *, is_last: bool) -> int:
         stop = _next_event(data, at)
         ends_file = is_last and stop == len(data)
         if ends_file and (end := _LAST_EVENTS_END.search(data, at)):
@@ -159,7 +187,7 @@ class _Array:
 
 
 def _is_unfinished(data: memoryview) -> bool:
-    """Whether this is the start of one valid value. msgspec sees that far sooner than `mend`."""
+    """Return whether this starts one valid value. msgspec sees that far sooner than `repair`."""
     try:
         msgspec.json.decode(data, type=msgspec.Raw)
     except NOT_JSON as error:
@@ -184,3 +212,71 @@ def _header_values(outside: bytes) -> dict[str, Any]:
         with suppress(ValueError, RecursionError):
             values[found[1]] = json.JSONDecoder().raw_decode(text, found.end())[0]
     return values
+
+
+def _open_array(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Split the stream just before its first event."""
+    first, chunks = peek(chunks, 1 << 12)
+    lines = _ONE_A_LINE.match(first)
+    head, searched = bytearray(), 0
+    for chunk in chunks:
+        head += chunk
+        if len(head) < len(first):
+            continue
+        if found := lines or _BARE_ARRAY.match(first) or _EVENTS_KEY.search(head, searched):
+            rest: Iterator[bytes] = chain([bytes(head[found.end() :])], chunks)
+            if lines:
+                rest = (re.sub(rb"\}(\r?)\n\{", rb"},\1{", text) for text in rest)
+            return bytes(head[: found.end()]), rest
+        EVENT_BYTES.check(len(head))
+        searched = max(len(head) - 256, 0)
+    raise TruelapError('is not a trace: it has no "traceEvents" array')
+
+
+def _blocks(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Recut chunks so that each probably holds whole events, or is too long to be one."""
+    held: list[bytes | memoryview] = []
+    size, limit = 0, EVENT_BYTES.value
+    step = limit // 4 + 1
+    for chunk in (whole[at : at + step] for whole in chunks for at in range(0, len(whole), step)):
+        found = NEXT_EVENT.search(chunk)
+        if found or size > limit:
+            cut, view = found.end() if found else 0, memoryview(chunk)
+            yield b"".join((*held, view[:cut]))
+            held, size = [view[cut:]], len(chunk) - cut
+        else:
+            held.append(chunk)
+            size += len(chunk)
+    yield b"".join(held)
+
+
+def _decoded(
+    blocks: Iterator[bytes], wanted: Wanted, *, parallel: bool
+) -> Generator[tuple[bytes, Batch | None], None, None]:
+    """Yield each block in order, with its batch if it holds nothing but whole, valid events."""
+    count = min(core_count() - 1, _MAX_WORKERS)
+    workers = None
+    if parallel and count:
+        with suppress(OSError):
+            workers = Workers(count, ahead=True)
+    if workers is None:
+        yield from ((block, decode_block(block, wanted)) for block in blocks)
+        return
+
+    def result(block: bytes, future: Future[Batch | None]) -> tuple[bytes, Batch | None]:
+        with suppress(BrokenExecutor):
+            return block, future.result()
+        return block, decode_block(block, wanted)
+
+    with workers:
+        pending: deque[tuple[bytes, Future[Batch | None]]] = deque()
+        for block in blocks:
+            if sum(not task.done() for _, task in pending) < _BLOCKS_PER_WORKER * count:
+                future = workers.submit(decode_block, block, wanted)
+            else:
+                future = Future()
+                future.set_result(decode_block(block, wanted))
+            pending.append((block, future))
+            while pending and (pending[0][1].done() or len(pending) > _MAX_BLOCKS_HELD):
+                yield result(*pending.popleft())
+        yield from (result(*pair) for pair in pending)

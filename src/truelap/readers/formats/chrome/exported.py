@@ -1,4 +1,4 @@
-"""truelap's own Chrome traces. Each span says what it is and which track it came from."""
+"""The dialect of truelap's own exports, in which each span states its kind and its track."""
 
 import json
 import re
@@ -27,12 +27,12 @@ _SIGNATURE = re.compile(rb'"%b"\s*:' % KEY.encode())
 
 
 def recognises(head: bytes) -> bool:
-    """By the entry that holds the rest of the recording."""
+    """Return whether the trace has the header entry that holds the rest of the recording."""
     return _SIGNATURE.search(head) is not None
 
 
 def translate(events: Events) -> Recording:
-    """A fallback's event only draws a row of a table that the header has whole."""
+    """Rebuild the recording. Fallback events are only drawings of a table that the header has."""
     recording, origin = from_header(events.header.get(KEY))
     kinds = {kind.label: kind for kind in Kind}
     kind = np.array([*(kinds.get(text, DROP) for text in events.texts), DROP])[events["kind"]]
@@ -57,6 +57,7 @@ def translate(events: Events) -> Recording:
 
 
 def _further_columns(events: Events, schema: pl.Schema) -> dict[str, pl.Series]:
+    """Return the span columns beyond `SPANS`, which each event carries as JSON in `more`."""
     used, index = np.unique(events["more"], return_inverse=True)
     try:
         rows: list[Any] = [json.loads(events.texts[place]) if place >= 0 else {} for place in used]

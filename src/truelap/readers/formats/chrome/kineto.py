@@ -1,6 +1,7 @@
 """PyTorch's Kineto traces, from 2021 on, for CUDA, ROCm and other devices."""
 
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,6 @@ from truelap.model.recording import DEPENDENCIES, DEPENDENCY_KIND, Recording, in
 from truelap.readers.assemble import DROP, assemble, operator_or_scope, span_table
 from truelap.readers.classify import call_kind
 from truelap.readers.events import Events, ThreadAxis
-from truelap.readers.formats.chrome.stacks import users_line
 from truelap.readers.json.batch import ABSENT, Wanted, whole_number
 
 WANTED = Wanted(
@@ -65,6 +65,16 @@ _DTYPE_BYTES = {
     **dict.fromkeys(("Long", "UInt64", "Double", "ComplexFloat"), 8),
     "ComplexDouble": 16,
 }
+_FRAME = re.compile(r"(?P<file>[^<].*?)\((?P<line>\d+)\): ")
+_INSTALLED = re.compile(r"[\\/]((site|dist)-packages|lib[\\/]python[\d.]+|torchinductor_\w+)[\\/]")
+_LIBRARIES = frozenset(
+    """
+    IPython PIL accelerate aiter apex datasets deepspeed diffusers einops flash_attn flashinfer
+    functorch ipykernel lightning lightning_fabric megatron numpy pandas peft pytorch_lightning
+    ray scipy sglang sklearn timm torch torchaudio torchrec torchvision tqdm transformer_engine
+    transformers triton typing_extensions vllm xformers
+    """.split()  # noqa: SIM905
+)
 
 
 def recognises(head: bytes) -> bool:
@@ -161,9 +171,9 @@ def _source_columns(events: Events, kind: Ints) -> dict[str, Ints | pl.Series]:
     if events.has("line"):
         columns["source"] = events.text_column("line")
     elif events.has("stack"):
-        columns["source"] = interned([users_line(text) for text in events.texts], events["stack"])
+        columns["source"] = interned([_users_line(text) for text in events.texts], events["stack"])
     elif (kind == Kind.FRAME).any():
-        lines = [users_line(name) for _, _, name in events.labels]
+        lines = [_users_line(name) for _, _, name in events.labels]
         columns["source"] = interned(lines, np.where(kind == Kind.FRAME, events["label"], NONE))
     return columns
 
@@ -202,3 +212,17 @@ def _device_names(header: Mapping[str, Any]) -> dict[int, str]:
         for device in (properties if isinstance(properties, list) else [])
         if isinstance(device, dict) and device.get("name")
     }
+
+
+def _users_line(stack: str) -> str | None:
+    """Return, as `file:line`, the first frame outside installed packages in a `;`-joined stack.
+
+    PyTorch cuts the folders on `sys.path` from each file's name, so an installed package can only
+    be known by its own name.
+    """
+    for frame in stack.split(";"):
+        if (found := _FRAME.match(frame)) and not _INSTALLED.search(found["file"]):
+            package = re.split(r"[\\/.]", found["file"])[0]
+            if package not in _LIBRARIES and package not in sys.stdlib_module_names:
+                return f"{found['file']}:{found['line']}"
+    return None

@@ -1,4 +1,4 @@
-"""`torch.autograd.profiler` before Kineto: a bare array with no categories."""
+"""The dialect of `torch.autograd.profiler` before Kineto: a bare array with no categories."""
 
 import numpy as np
 
@@ -19,20 +19,18 @@ _NO_WAITS = Note(
 
 
 def recognises(head: bytes) -> bool:
-    """Its one process has a name for an id."""
+    """Return whether the trace has the name that this profiler uses as its process id."""
     return b'"CPU functions"' in head
 
 
 def translate(events: Events) -> Recording:
-    """An operator's time on the device comes straight after it in the file."""
+    """Build the recording. An operator's range on the device directly follows it in the file."""
     kind = events.by_label(lambda _, name: operator_or_scope(name))
     on_device = events.on_threads(lambda pid, _: pid == "CUDA functions")
     kind[on_device] = Kind.KERNEL
     # An outer operator's range repeats those of its children.
     kind[ThreadAxis(events).enclosing(np.flatnonzero(on_device))] = DROP
     link = np.maximum.accumulate(np.where(on_device, ABSENT, np.arange(len(events))))
-    device = np.array([whole_number(tid) for _, tid in events.threads], np.int64)
-    recording = assemble(
-        events, span_table(events, kind, link=link, device=device[events["thread"]])
-    )
+    device = events.by_thread(lambda _, tid: whole_number(tid))
+    recording = assemble(events, span_table(events, kind, link=link, device=device))
     return recording.with_notes(_NO_WAITS) if on_device.any() else recording

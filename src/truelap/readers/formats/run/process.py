@@ -1,20 +1,31 @@
-"""What one process's journal says."""
+"""Read one process's folder in a run: its journal, and each window's traces and laps."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from truelap.errors import TruelapError
+from truelap.model.excerpt import TimeRange, without_pauses
+from truelap.model.kinds import Kind
 from truelap.model.notes import Note
-from truelap.model.stored.run_folder import JOURNAL, Window, records
+from truelap.model.recording import SPANS, TRACKS, Recording, matching, overlaid
+from truelap.model.stored.run_folder import JOURNAL, LAP_SPANS, THREAD_MARK, Window, records
+from truelap.readers.assemble import with_roles
+from truelap.readers.chunks import Progress
+from truelap.readers.trace import read_trace
+
+_LAP = {"kind": str, "name": str, "tid": pl.Int64, "start_ns": pl.Int64, "end_ns": pl.Int64}
 
 
 @dataclass
 class Process:
-    """All but its rows, which are read only when they are wanted."""
+    """What a process's journal says, apart from its tables, which are read only when wanted."""
 
     folder: Path
     pid: int = 0
@@ -25,32 +36,34 @@ class Process:
     steps: int = 0
     windows: list[Window] = field(default_factory=list)
     notes: list[tuple[Note, str | None]] = field(default_factory=list)
-    """Each with the folder of the window that it is about, if it is about one."""
+    """Each note, with the folder of the window that it is about, if it is about one."""
     versions: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, journal: Path) -> "Process":
-        """A record that makes no sense is passed over, like half a line."""
+        """Read a journal. A record that makes no sense is passed over, like half a line."""
         process = cls(journal.parent, last_seen_ns=journal.stat().st_mtime_ns)
         for record in records(journal):
             with suppress(KeyError, TypeError, ValueError):
-                process._take(record.pop("record"), record)
+                process._apply(record.pop("record"), record)
         return process
 
     def tables(self) -> dict[str, pl.DataFrame]:
-        """Its laps, its fallbacks, and whatever else its sources have counted."""
+        """Return its laps, its fallbacks, and whatever else its sources have counted."""
         rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for record in records(self.folder / JOURNAL):
             if record.get("record") == "rows":
                 rows[record["table"]] += (row | {"pid": str(self.pid)} for row in record["rows"])
-        return {name: pl.DataFrame(it, infer_schema_length=None) for name, it in rows.items()}
+        return {name: pl.DataFrame(found, infer_schema_length=None) for name, found in rows.items()}
 
-    def _take(self, kind: str, fields: dict[str, Any]) -> None:
+    def files(self, window: Window) -> Iterable[Path]:
+        """Return the files of one of its windows."""
+        return (self.folder / window.folder).glob("*")
+
+    def _apply(self, kind: str, fields: dict[str, Any]) -> None:
         match kind:
             case "start":
-                self.pid, self.rank, self.is_worker = (
-                    fields[it] for it in ("pid", "rank", "worker")
-                )
+                self.pid, self.rank, self.is_worker = itemgetter("pid", "rank", "worker")(fields)
             case "rank":
                 self.rank = fields["rank"]
             case "promoted":
@@ -64,3 +77,61 @@ class Process:
             case "end":
                 self.last_seen_ns, self.steps = fields["end_ns"], fields["steps"]
                 self.has_ended = True
+
+
+def read_window(
+    files: Iterable[Path],
+    pid: int,
+    progress: Progress = lambda _: None,
+    window: Window | None = None,
+) -> Recording:
+    """Return what all of a window's files recorded, with one track for each thread."""
+    sources = []
+    # Laps come last, so that a thread keeps the name that a framework gave it.
+    for path in sorted(files, key=lambda path: (path.name == LAP_SPANS, path)):
+        try:
+            if path.name == LAP_SPANS:
+                sources.append(_read_laps(path, pid))
+            else:
+                sources.append(_with_real_ids(read_trace(path, progress), pid))
+        except TruelapError as error:
+            sources.append(Recording(notes=(Note("unreadable", f"Left out {error}."),)))
+    seen = trimmed(overlaid(sources), window) if window else overlaid(sources)
+    return replace(seen, tracks=with_roles(seen.tracks, seen.spans))
+
+
+def trimmed(recording: Recording, window: Window) -> Recording:
+    """Remove the time that was not the program's: pauses, and all after a peer's window ended."""
+    if window.ended_by == "peer":
+        # Half a step would count as a whole one.
+        is_half_a_step = (pl.col("kind") == Kind.STEP.label) & (pl.col("end_ns") > window.end_ns)
+        recording = replace(recording, spans=recording.spans.filter(~is_half_a_step))
+        recording = recording.map_timed(TimeRange(0, window.end_ns).cut)
+    return without_pauses(recording, window.pauses) if window.pauses else recording
+
+
+def _with_real_ids(recording: Recording, pid: int) -> Recording:
+    """Give threads the system's ids, so that two frameworks' traces share their tracks."""
+    is_mark = pl.Series(matching(recording.spans["name"], f"^{THREAD_MARK}"))
+    if not is_mark.any():
+        return recording
+    marks = recording.spans.filter(is_mark).select("track", "name").iter_rows()
+    tids = {track: name.removeprefix(THREAD_MARK) for track, name in marks}
+    tracks = recording.tracks.with_columns(
+        pid=pl.when(pl.col("device").is_null()).then(pl.lit(str(pid))).otherwise("pid"),
+        tid=pl.int_range(pl.len()).replace_strict(tids, default=pl.col("tid")),
+    )
+    return replace(recording, spans=recording.spans.filter(~is_mark), tracks=tracks)
+
+
+def _read_laps(path: Path, pid: int) -> Recording:
+    """Read the laps and steps in one process's `LAP_SPANS` file, as spans."""
+    try:
+        lines = (pl.DataFrame(line["spans"], _LAP, orient="row") for line in records(path))
+        spans = pl.concat([pl.DataFrame(schema=_LAP), *lines])
+        spans = spans.with_columns(track=pl.col("tid").rank("dense") - 1, link=None, detail=None)
+        tids, spans = spans["tid"].unique().sort(), spans.select(*SPANS).cast(SPANS)
+    except (OSError, KeyError, TypeError, pl.exceptions.PolarsError) as error:
+        raise TruelapError(f"{path}: is damaged") from error
+    tracks = [(0, None, str(pid), str(tid), "helper", None, None) for tid in tids]
+    return Recording(spans, pl.DataFrame(tracks, TRACKS, orient="row")).sorted()

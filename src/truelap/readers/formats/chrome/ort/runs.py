@@ -1,4 +1,4 @@
-"""Which runs count, and the figures of the session as a whole."""
+"""Decide which of an ONNX Runtime session's runs count, and sum up the session."""
 
 import statistics
 from collections.abc import Iterator
@@ -8,14 +8,18 @@ import polars as pl
 from truelap.base.units import counted, duration
 from truelap.model.notes import Note
 from truelap.model.onnx.sessions import CPU, Facts, short_provider, stall_limit
-from truelap.readers.formats.chrome.ort.table import IS_CREATION, IS_NODE, IS_RUN, IS_WORK
+from truelap.readers.formats.chrome.ort.flat import IS_CREATION, IS_NODE, IS_RUN, IS_WORK
 
-_SLACK = 2.0
-"""Nothing is known of how the runs in a file were made, so only a gross stall is one."""
-_FEWEST_TO_JUDGE = 5
-_LEAST_STALL_NS = 1_000_000
-_LEAST_WARM_UP_NS = 10_000_000
-
+_STALL_SLACK = 2.0
+"""Generous, since nothing is known of how the runs in a file were made."""
+_MIN_RUNS_TO_JUDGE = 5
+_MIN_STALL_NS = 1_000_000
+_MIN_WARM_UP_NS = 10_000_000
+_TRUNCATED = Note(
+    "cut-off",
+    "ONNX Runtime stopped recording at its cap on events, so the last run is "
+    "incomplete and any later ones are missing.",
+)
 _SESSION = pl.Schema(
     {
         "model": pl.String(),
@@ -27,7 +31,7 @@ _SESSION = pl.Schema(
 
 def mark_counted(table: pl.DataFrame, facts: Facts) -> tuple[pl.DataFrame, list[Note]]:
     """Add the column `counted`. In a live program everything counts: it was the program's time."""
-    notes = list(_truncation(table))
+    notes = [_TRUNCATED] if (table["name"] == "profile_truncated").any() else []
     if facts.since_ns is not None:
         return table.with_columns(counted=True), notes
     left_out = facts.left_out
@@ -41,16 +45,16 @@ def mark_counted(table: pl.DataFrame, facts: Facts) -> tuple[pl.DataFrame, list[
 
 
 def session_row(table: pl.DataFrame, facts: Facts) -> pl.DataFrame:
-    """Creation and the first run, apart from the runs after it."""
+    """Return the session's row: its creation and first run, apart from the runs after it."""
     runs = table.filter(IS_RUN).sort("run")
     later = runs.filter("counted", pl.col("run") > 0)["duration_ns"].to_list()
-    providers = facts.providers or table.filter(IS_NODE)["provider"].drop_nulls().unique(
-        maintain_order=True
-    )
+    used = table.filter(IS_NODE)["provider"].drop_nulls().unique(maintain_order=True)
     creation = table.filter(IS_CREATION)["duration_ns"]
     row = (
         facts.model,
-        ", ".join(map(short_provider, sorted(providers, key=lambda it: it == CPU))),
+        ", ".join(
+            map(short_provider, sorted(facts.providers or used, key=lambda name: name == CPU))
+        ),
         creation.sum() if len(creation) else None,
         runs.filter(run=0)["duration_ns"].first(),
         runs["counted"].sum(),
@@ -60,17 +64,17 @@ def session_row(table: pl.DataFrame, facts: Facts) -> pl.DataFrame:
 
 
 def _stalled(table: pl.DataFrame) -> list[int]:
-    """Runs that took far longer than others in which the same nodes saw the same shapes."""
+    """Return the runs that took far longer than others with the same nodes and shapes."""
     call = pl.struct(pl.col("node", "input_type_shape").to_physical()).hash() % 2**32
     work = table.filter(IS_NODE).group_by("run").agg(work=call.sum())
     alike = table.filter(IS_RUN).join(work, on="run").group_by("work").agg("run", "duration_ns")
     stalled = []
-    for _, runs, times in alike.filter(pl.col("run").list.len() >= _FEWEST_TO_JUDGE).iter_rows():
-        limit, usual = stall_limit(times, _SLACK), statistics.median(times)
+    for _, runs, times in alike.filter(pl.col("run").list.len() >= _MIN_RUNS_TO_JUDGE).iter_rows():
+        limit, usual = stall_limit(times, _STALL_SLACK), statistics.median(times)
         stalled += [
             run
             for run, ns in zip(runs, times, strict=True)
-            if ns > limit and ns - usual >= (_LEAST_STALL_NS if run else _LEAST_WARM_UP_NS)
+            if ns > limit and ns - usual >= (_MIN_STALL_NS if run else _MIN_WARM_UP_NS)
         ]
     return sorted(stalled)
 
@@ -91,14 +95,15 @@ def _run_notes(table: pl.DataFrame, stalled: list[int]) -> Iterator[Note]:
             f"{duration(max(times[run] for run in stalled))}, where {duration(usual)} is usual.",
         )
     if 0 not in stalled and times[0] - usual > max(sum(times[1:]) / 4, 2 * usual):
+        slowest = _slowest_in_later_runs(table)
         yield Note(
             "first-run",
             f"The figures include the first run, which took {duration(times[0])} where later "
-            f"ones took {duration(usual)}.{_later_leader(table)} More runs would set it apart.",
+            f"ones took {duration(usual)}.{slowest} More runs would set it apart.",
         )
 
 
-def _later_leader(table: pl.DataFrame) -> str:
+def _slowest_in_later_runs(table: pl.DataFrame) -> str:
     later = table.filter(pl.col("run") > 0)
     work = later.filter(IS_WORK).select("duration_ns", row="launch")
     nodes = later.filter(IS_NODE).select("row", "op_name", "self_ns")
@@ -106,17 +111,5 @@ def _later_leader(table: pl.DataFrame) -> str:
         nodes = nodes.join(work, on="row").with_columns(self_ns="duration_ns")
     totals = nodes.group_by("op_name", maintain_order=True).agg(pl.col("self_ns").sum())
     leader = totals.sort("self_ns", maintain_order=True)["op_name"].last()
-    return (
-        f" In those, {leader!s} took longest{' on the device' * bool(work.height)}."
-        if leader
-        else ""
-    )
-
-
-def _truncation(table: pl.DataFrame) -> Iterator[Note]:
-    if (table["name"] == "profile_truncated").any():
-        yield Note(
-            "cut-off",
-            "ONNX Runtime stopped recording at its cap on events, so the last run is "
-            "incomplete and any later ones are missing.",
-        )
+    where = " on the device" if work.height else ""
+    return f" In those, {leader!s} took longest{where}." if leader else ""

@@ -8,7 +8,7 @@ import pytest
 import truelap
 from truelap.model.stored.archive import VERSION
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 WORDING = {"summary", "message", "advice"}
 
 every_version = pytest.mark.parametrize("version", range(1, VERSION + 1))

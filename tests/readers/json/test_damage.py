@@ -8,6 +8,7 @@ import pytest
 
 import truelap
 from support.traces import Trace, assert_balanced, load_bytes, note_kinds
+from truelap.readers.json import stream
 
 NAMES = ["mm", "a, b", "{x}", "[1]", "é", 'q"', "back\\", '},{"ph":"X"']
 LAYOUTS = [{}, {"indent": 1}, {"separators": (",", ":")}, {"ensure_ascii": False}]
@@ -80,23 +81,21 @@ def test_a_note_gives_the_count_and_the_place():
     )
 
 
-def test_only_the_bad_event_is_mended(monkeypatch):
-    from truelap.readers.json import stream
-
-    mended, mend = [], stream.mend
-    monkeypatch.setattr(stream, "mend", lambda *it: mended.append(it) or mend(*it))
+def test_only_the_bad_event_is_repaired(monkeypatch):
+    repaired, repair = [], stream.repair
+    monkeypatch.setattr(stream, "repair", lambda *it: repaired.append(it) or repair(*it))
     trace = Trace()
     for i in range(5000):
         trace.op("BAD" if i == 1234 else "good", i, i + 1)
     assert load_bytes(trace.text().replace(b"BAD", b'a"b')).spans().height == 5000
-    assert len(mended) == 2  # and the last, which has the file's end after it
+    assert len(repaired) == 2  # and the last, which has the file's end after it
 
 
 def test_worker_processes_read_the_same(monkeypatch):
     rng = random.Random(0)
     data = mutated(rng, sample(rng))
     alone = outcome(data)
-    monkeypatch.setattr("truelap.readers.trace._WORTH_WORKERS", 0)
+    monkeypatch.setattr("truelap.readers.formats.chrome._MIN_PARALLEL_BYTES", 0)
     monkeypatch.setattr("truelap.readers.chunks.CHUNK_BYTES", 300)
     assert outcome(data) == alone
 

@@ -103,6 +103,7 @@ def test_every_public_trace_reads_back_the_same(shared, tmp_path):
     traces = shared / "traces"
     # The few largest add seconds, and nothing that the others lack.
     paths = [path for path in traces.glob("*/*.*") if path.stat().st_size < 500_000]
+    assert paths
     for path in [*paths, traces / "param/dlrm_8rank"]:
         profile = truelap.load(path)
         assert figures(truelap.load(exported(profile, tmp_path))) == figures(profile), path

@@ -1,0 +1,77 @@
+"""JAX's calls, waits and work, told apart from XLA's own events."""
+
+import json
+
+from support.traces import US, assert_balanced, load_bytes, micros
+
+
+def test_only_the_programs_own_annotations_are_scopes():
+    spans = [
+        ("Handle inputs", 0, 1),  # A window can open in the middle of an execution.
+        ("Handle my data", 2, 100),
+        ("PjitFunction(f)", 3, 9),
+        # A first pmap, or a compiled executable, runs outside any PjitFunction.
+        ("CommonPjRtLoadedExecutable::ExecuteHelperOnSingleDevice", 10, 50),
+        ("AllocateOutputBuffersWithInputReuse", 11, 12),
+        ("Whatever the next XLA calls it", 13, 14),
+    ]
+    host = {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "/host:CPU"}}
+    events = [
+        {"ph": "X", "pid": 1, "tid": 1, "name": name, "ts": start, "dur": end - start}
+        for name, start, end in spans
+    ]
+    trace = json.dumps({"traceEvents": [host, *events, {}]})
+    rows = load_bytes(trace.encode()).spans().to_dicts()
+    assert [row["name"] for row in rows if row["kind"] == "annotation"] == ["Handle my data"]
+
+
+def jax_trace(*events):
+    def meta(kind, pid, tid, name):
+        return {"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": name}}
+
+    names = [
+        meta("process_name", 701, 0, "/host:CPU"),
+        meta("thread_name", 701, 1, "python"),
+        meta("thread_name", 701, 2, "tf_XLAPjRtCpuClient/1"),
+        meta("process_name", 3, 0, "/device:TPU:2"),
+        meta("thread_name", 3, 3, "XLA Modules"),
+        meta("thread_name", 3, 4, "XLA Ops"),
+    ]
+    spans = [
+        {"ph": "X", "pid": 701 if tid < 3 else 3, "tid": tid, "name": name}
+        | {"ts": start, "dur": end - start, "args": args}
+        for tid, name, start, end, args in events
+    ]
+    return load_bytes(json.dumps({"traceEvents": [*names, *spans, {}]}).encode())
+
+
+def test_jax_calls_compilation_and_read_backs():
+    run = {"hlo_module": "jit__lambda", "run_id": "-5", "device_ordinal": "0"}
+    profile = jax_trace(
+        (1, "PjitFunction(<lambda>)", 0, 100, {}),
+        (1, "PjitFunction(<lambda>)", 1, 99, {}),
+        (1, "PjitFunction(matmul)", 5, 10, {}),
+        (1, "backend_compile_and_load", 20, 80, {}),
+        (1, "CommonPjRtLoadedExecutable::ExecuteHelperOnSingleDevice", 85, 95, {}),
+        (2, "while.1", 100, 400, run),
+        (2, "dot", 110, 390, run),
+        (2, "ThreadpoolListener::StopRegion", 900, 901, {}),
+        (1, "np.asarray(jax.Array)", 100, 410, {}),
+    )
+    assert micros(profile) == {"<lambda>": 20 + 300, "[compile]": 80, "np.asarray(jax.Array)": 10}
+    data = profile.to_dict()
+    assert data["device_work"]["kernel"] == {"count": 2, "ns": 300 * US}
+    assert len(data["threads"]) == 1
+    assert_balanced(data)
+
+
+def test_jax_waits_marked_only_by_two_instants_and_tpu_lines_that_repeat_each_other():
+    profile = jax_trace(
+        (1, "PjitFunction(f)", 0, 10, {}),
+        (3, "jit_f(123)", 20, 500, {"run_id": "7"}),
+        (4, "fusion.1", 20, 500, {"hlo_module": "jit_f"}),
+        (1, "CommonPjRtBuffer::Await", 10, 11, {}),
+        (1, "CommonPjRtBuffer::Await", 504, 505, {}),
+    )
+    assert micros(profile) == {"f": 10 + 480, "jax.Array wait": 15}
+    assert profile.to_dict()["devices"][0]["device"] == 2
