@@ -1,1 +1,1 @@
-"""Tables in, tables out: no printing, no files, no knowledge of dialects."""
+"""Analysis in, tables out: no printing, no files, no knowledge of dialects."""

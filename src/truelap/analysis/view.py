@@ -1,4 +1,8 @@
-"""Which table of a profile to show, in what order, and how much of it."""
+"""Which table of a profile to show, in what order, and how much of it.
+
+The choices are spelled out here, and not read from the tables' declarations, because options are
+checked before a recording starts, when Polars must not be imported yet.
+"""
 
 from dataclasses import dataclass
 
@@ -35,7 +39,7 @@ class View:
             raise TruelapError(f"the range {self.range} is empty; give a start, then a later end")
 
     def limit(self, usual: int) -> int | None:
-        """The end of the slice of rows to show, where a table has a `usual` number."""
+        """Return how many rows to show of a table that has a `usual` number, or None for all."""
         return usual if self.top is None else self.top or None
 
     @property

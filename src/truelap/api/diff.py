@@ -1,4 +1,4 @@
-"""What changed between two profiles, or two sweeps."""
+"""`truelap.diff`, which compares two profiles or two sweeps."""
 
 import math
 from collections.abc import Iterable
@@ -83,7 +83,7 @@ class Diff(Result):
 def diff(before: Source, after: Source, *, threshold: float = THRESHOLD) -> Diff:
     """Say whether `after` is slower than `before`, and which rows explain the change.
 
-    Each is a profile, the result of a sweep, or whatever `truelap.load` takes. Times within
+    Each is a profile, the result of a sweep, or whatever `truelap.load` takes. IntervalSet within
     `threshold` are the same.
 
     >>> change = truelap.diff("main.truelap", "branch.truelap")
@@ -116,6 +116,6 @@ def _opened(name: str, source: Source) -> Profile | Comparison:
 
 
 def _regressed(row: dict[str, Any], above: float) -> bool:
-    """Where the noise is unknown, the ratio is all that there is to go by."""
+    """Return whether a row grew beyond the limit. Without an interval, the ratio decides."""
     beyond = row["ratio"] is not None and round(row["ratio"] - 1, 9) > above
     return beyond and (row["ratio_low"] is None or row["ratio_low"] > 1)

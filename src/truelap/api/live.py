@@ -1,4 +1,4 @@
-"""Profile a block of the running program."""
+"""`truelap.profile`, which records a block of the running program."""
 
 import os
 from collections.abc import Iterable, Iterator

@@ -1,12 +1,12 @@
-"""Open what was recorded earlier or elsewhere."""
+"""`truelap.load`, which opens what was recorded earlier or elsewhere."""
 
 import re
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Any
 
-from truelap.analysis.core.analysis import Tables
-from truelap.analysis.ranks.merged import MergedTables, tables_of
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.ranks.merged import MergedAnalysis, analyse
 from truelap.api.comparison import reopen
 from truelap.api.profile import Profile
 from truelap.errors import TruelapError
@@ -47,11 +47,11 @@ def load(
 
 def _analyse(
     pieces: list[Piece], executor: Executor | None, communication: str | None, progress: Progress
-) -> Tables:
+) -> Analysis:
     if len(pieces) == 1:
-        return tables_of(pieces[0].read(progress).with_rank(0), communication)
+        return analyse(pieces[0].read(progress).with_rank(0), communication)
     unpacked = sum(it.size * (PACKS_BY if it.path.suffix in _PACKED else 1) for it in pieces)
     many = Files(pieces, executor, progress)
     if executor is None and unpacked <= _FITS_AT_ONCE:
-        return tables_of(many.whole(), communication)
-    return MergedTables(many, communication)
+        return analyse(many.whole(), communication)
+    return MergedAnalysis(many, communication)

@@ -1,4 +1,4 @@
-"""Profile an ONNX model, with no code of the user's around it."""
+"""`truelap.profile_onnx`, which profiles an ONNX model with no code of the user's around it."""
 
 import sys
 import tempfile
@@ -85,7 +85,7 @@ def profile_onnx(
 
 
 def _providers(given: Any) -> dict[str, dict[str, str]]:
-    """One provider or several, each a name or a name with its options."""
+    """Return each provider's options, from one or several names or (name, options) pairs."""
     given = given.items() if isinstance(given, Mapping) else given
     is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
     chosen: dict[str, dict[str, str]] = {}

@@ -1,6 +1,7 @@
-"""Arithmetic on many half-open intervals at once, none of it quadratic."""
+"""Arithmetic on NumPy arrays of half-open intervals, in O(n log n) time or better."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,15 +16,54 @@ Mask = NDArray[np.bool_]
 NONE = -1
 """In an array of indices: no such row."""
 
+_FOREVER = 2**62
 _BATCH = 1 << 16
 _MARGIN_NS = 1_000_000
 
 
-class Nest:
-    """Says which interval is innermost: the last to start among those that are open.
+@dataclass(frozen=True, eq=False)
+class IntervalSet:
+    """A set of instants, held as sorted, disjoint intervals. It has `|`, `&`, `-` and `~`."""
 
-    That definition needs no strict nesting. `rows` picks the intervals, sorted by start,
-    longest first. An answer is one of those rows (or its element of `answers`), or `NONE`.
+    start: Ints
+    end: Ints
+
+    @classmethod
+    def of(cls, start: Ints, end: Ints) -> "IntervalSet":
+        """Return the union of intervals that may overlap and come in any order."""
+        order = np.argsort(start, kind="stable")
+        order = order[end[order] > start[order]]
+        return cls(*union(start[order], end[order]))
+
+    @property
+    def ns(self) -> int:
+        """The total length of the set."""
+        return int((self.end - self.start).sum())
+
+    def within(self, start: Ints, end: Ints) -> Ints:
+        """Return how much of the set lies inside each of the given intervals."""
+        return covered_within(self.start, self.end, start, end)
+
+    def __or__(self, other: "IntervalSet") -> "IntervalSet":
+        return IntervalSet.of(np.append(self.start, other.start), np.append(self.end, other.end))
+
+    def __and__(self, other: "IntervalSet") -> "IntervalSet":
+        return ~(~self | ~other)
+
+    def __sub__(self, other: "IntervalSet") -> "IntervalSet":
+        return ~(~self | other)
+
+    def __invert__(self) -> "IntervalSet":
+        start, end = np.append(-_FOREVER, self.end), np.append(self.start, _FOREVER)
+        return IntervalSet(start[end > start], end[end > start])
+
+
+class Nest:
+    """An index that finds the innermost interval open at a time.
+
+    The innermost is the last to start among those still open, so strict nesting is not needed.
+    `rows` picks the intervals to index, sorted by start, longest first. A lookup returns one of
+    those rows (or the matching element of `answers`), or `NONE`.
     """
 
     def __init__(self, start: Ints, end: Ints, rows: Ints, answers: Ints | None = None) -> None:
@@ -31,11 +71,11 @@ class Nest:
         self._answers = np.append(rows if answers is None else answers, NONE).astype(np.int32)
 
     def at(self, time: Ints) -> Ints:
-        """The innermost interval open at each time."""
+        """Return the innermost interval open at each time."""
         return in_batches(lambda some: self.around(some, some + 1), time)
 
     def around(self, start: Ints, end: Ints) -> Ints:
-        """The innermost interval that holds the whole of each given one."""
+        """Return the innermost interval that contains the whole of each given one."""
         return in_batches(
             lambda *some: self._last_to_reach(self._start.searchsorted(some[0], "right"), some[1]),
             start,
@@ -43,7 +83,7 @@ class Nest:
         )
 
     def parents(self, rows: Ints | None = None) -> Ints:
-        """The innermost other interval that holds each of ours, or each of some of them."""
+        """Return the innermost other interval around each indexed one, or each of `rows`."""
         if rows is None:
             return self._last_to_reach(np.arange(len(self._end)), self._end)
         places = np.searchsorted(self._answers[:-1], rows.astype(np.int32))
@@ -64,7 +104,7 @@ class Nest:
         return tree
 
     def _last_to_reach(self, counts: Ints, times: Ints) -> Ints:
-        """Among the first `count` intervals, the last that ends at `time` or later."""
+        """Among the first `count` intervals, find the last that ends at `time` or later."""
         found = np.full(len(counts), NONE, np.int32)
         asking = np.flatnonzero(self._reach[counts] >= times)
         count, time = counts[asking], times[asking]
@@ -77,12 +117,12 @@ class Nest:
 
 
 def batches(size: int) -> Iterator[slice]:
-    """Slices of a long array, whose temporaries fit in the processor's cache."""
+    """Yield slices of a long array, small enough that temporaries fit in the CPU's cache."""
     return (slice(first, first + _BATCH) for first in range(0, max(size, 1), _BATCH))
 
 
 def in_batches(function: Callable[..., Ints], *arrays: Ints) -> Ints:
-    """An element-wise function of some arrays, a batch at a time."""
+    """Apply an element-wise function to arrays, one batch at a time."""
     size = len(arrays[0])
     result = np.empty(size, function(*(array[:0] for array in arrays)).dtype)
     for batch in batches(size):
@@ -91,25 +131,25 @@ def in_batches(function: Callable[..., Ints], *arrays: Ints) -> Ints:
 
 
 def latest_end_before(end: Ints) -> Ints:
-    """For each interval, the latest end among those that come before it."""
+    """Return, for each interval, the latest end among those that come before it."""
     latest = np.full(len(end), np.iinfo(np.int64).min)
     np.maximum.accumulate(end[:-1], out=latest[1:])
     return latest
 
 
 def trim_overlaps(start: Ints, end: Ints) -> Ints:
-    """Later starts that give each instant to the first interval that holds it."""
+    """Return later starts, such that each instant is in only the first interval to cover it."""
     return np.minimum(np.maximum(start, latest_end_before(end)), end)
 
 
 def union(start: Ints, end: Ints) -> tuple[Ints, Ints]:
-    """Merge intervals, sorted by start, into disjoint ones."""
+    """Merge intervals that are sorted by start into disjoint ones."""
     opens = np.flatnonzero(start > latest_end_before(end))
     return start[opens], np.maximum.reduceat(end, opens)
 
 
 def covered_before(start: Ints, end: Ints, time: Ints) -> Ints:
-    """How much of some sorted, disjoint intervals lies before each time."""
+    """Return how much of the sorted, disjoint intervals lies before each time."""
     if not len(start):
         return np.zeros(len(time), np.int64)
     total = np.append(0, np.cumsum(end - start))
@@ -124,12 +164,12 @@ def covered_before(start: Ints, end: Ints, time: Ints) -> Ints:
 
 
 def covered_within(start: Ints, end: Ints, first: Ints, last: Ints) -> Ints:
-    """How much of some sorted, disjoint intervals lies in each range from `first` to `last`."""
+    """Return how much of the sorted, disjoint intervals lies from each `first` to `last`."""
     return covered_before(start, end, last) - covered_before(start, end, first)
 
 
 def covered_by_group(group: Ints, start: Ints, end: Ints, size: int) -> Ints:
-    """The length of each group's union. Within a group, intervals come sorted by start."""
+    """Return the length of each group's union. Each group must be sorted by start."""
     covered, reached = np.zeros(size, np.int64), np.full(size, np.iinfo(np.int64).min)
     for batch in batches(len(group)):
         order = np.argsort(group[batch].astype(np.min_scalar_type(size)), kind="stable")
@@ -146,8 +186,8 @@ def covered_by_group(group: Ints, start: Ints, end: Ints, size: int) -> Ints:
     return covered
 
 
-def middle_and_most(group: Ints, values: Ints, counts: Ints) -> tuple[Ints, Ints]:
-    """The median and the largest of each group that has members. No value is negative."""
+def median_and_max(group: Ints, values: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Return the median and maximum of each non-empty group of non-negative values."""
     bits = int(values.max(initial=0)).bit_length()
     if bits + len(counts).bit_length() < 63:
         # Packed into one number, a pair sorts several times faster.
@@ -165,14 +205,14 @@ def middle_and_most(group: Ints, values: Ints, counts: Ints) -> tuple[Ints, Ints
 
 
 def sum_by(group: Ints, values: Ints, size: int) -> Ints:
-    """Exact integer sums for the groups `0..size`."""
+    """Return the exact integer sum of the values in each of the groups `0..size`."""
     sums = np.zeros(size, np.int64)
     np.add.at(sums, group, values)
     return sums
 
 
 def extents(group: Ints, start: Ints, end: Ints, size: int) -> tuple[Ints, Ints]:
-    """Each group's first start and last end; both are 0 for an empty group."""
+    """Return each group's first start and last end. Both are 0 for an empty group."""
     first = np.full(size, np.iinfo(np.int64).max)
     last = np.full(size, np.iinfo(np.int64).min)
     np.minimum.at(first, group, start)
@@ -183,7 +223,7 @@ def extents(group: Ints, start: Ints, end: Ints, size: int) -> tuple[Ints, Ints]
 
 
 def end_to_end(first: Ints, last: Ints) -> Ints:
-    """Shifts that lay some ranges one after another, so that one search can serve them all."""
+    """Return shifts that lay ranges one after another, so that one search serves them all."""
     room = last - first + _MARGIN_NS
     if room.sum(dtype=np.float64) >= 2.0**62:
         raise TruelapError("its threads cover over a century: its timestamps mix two clocks")
@@ -192,14 +232,14 @@ def end_to_end(first: Ints, last: Ints) -> Ints:
 
 
 def distinct(*arrays: Ints) -> Ints:
-    """The sorted values of some arrays, each once."""
+    """Return the distinct values of the arrays, sorted."""
     values = np.concatenate(arrays)
     values.sort()
     return values[np.append(True, values[1:] != values[:-1])] if len(values) else values
 
 
 def among(codes: Ints, wanted: Iterable[int]) -> Mask:
-    """`np.isin` for one-byte codes, several times faster."""
+    """Return `np.isin(codes, wanted)` for one-byte codes, several times faster."""
     table = np.zeros(256, bool)
     table[list(wanted)] = True
     return np.frombuffer(bytearray(codes.astype(np.uint8).data).translate(table.data), bool)

@@ -1,4 +1,4 @@
-"""Long names, cut down to the part that a person would recognise."""
+"""Shortens long names and paths to the part that a person would recognise."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _IDENTIFIER = re.compile(r"\b([A-Za-z_]\w{4,})\b(?!::)")
 
 
 def short_name(name: str, width: int = _LONGEST) -> str:
-    """At most `width` characters of a name. One that fits is left as it is."""
+    """Return at most `width` characters of a name. One that fits is left as it is."""
     if len(name) <= width:
         return name
     name = _NOISE.sub("", name)
@@ -32,7 +32,7 @@ def short_name(name: str, width: int = _LONGEST) -> str:
 
 
 def short_path(source: str) -> str:
-    """A `file:line` relative to the current folder, if the file is in it."""
+    """Return a `file:line` relative to the current folder, if the file is inside it."""
     with suppress(OSError):
         return source.removeprefix(os.getcwd() + os.sep)
     return source

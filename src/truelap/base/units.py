@@ -1,8 +1,8 @@
-"""Figures as people read them."""
+"""Formats times, sizes, shares and counts for people."""
 
 
 def duration(ns: float) -> str:
-    """Three or four digits and a unit: "840 ns", "30.1 ms", "2,013 ms", "75.0 s"."""
+    """Format nanoseconds with three or four digits: "840 ns", "30.1 ms", "2,013 ms", "75.0 s"."""
     length = abs(ns)
     if length < 999.5:
         return f"{ns:.0f} ns"
@@ -14,7 +14,7 @@ def duration(ns: float) -> str:
 
 
 def size(count: int) -> str:
-    """Bytes, in the same manner: "512 B", "30.0 MB"."""
+    """Format a number of bytes: "512 B", "30.0 MB"."""
     if count < 1000:
         return f"{count} B"
     for unit, scale in (("kB", 1e3), ("MB", 1e6)):
@@ -24,7 +24,7 @@ def size(count: int) -> str:
 
 
 def share(part: float, whole: float) -> str:
-    """A percentage that never rounds something to nothing, or a part to the whole."""
+    """Format a percentage, never rounding a small part to 0% or a large one to 100%."""
     percent = 100 * part / whole if whole else 0.0
     if 0 < percent < 0.5:
         return "<1%"

@@ -1,1 +1,1 @@
-"""Results to text and pictures. Computes nothing."""
+"""Turns results into text, pages, pictures and exported traces. It computes no figures."""

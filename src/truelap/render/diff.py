@@ -1,4 +1,4 @@
-"""A diff's report, as a document, from its `to_dict()`."""
+"""A diff's report, made from its `to_dict()`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,7 +23,7 @@ _SECTIONS = {
 
 
 def diff_document(data: Data, top: int | None) -> Document:
-    """The verdict, any warning that undermines it, and then what explains the change."""
+    """Return the verdict, any warning that undermines it, and what explains the change."""
     notes = [Note(**note) for note in data["notes"]]
     warnings = [note for note in notes if note.kind.startswith("different-")]
     blocks: list[Block] = [Paragraph(data["summary"], lead=True)]
@@ -42,7 +42,7 @@ def diff_document(data: Data, top: int | None) -> Document:
 
 
 def summary(data: Data) -> str:
-    """The answer in words."""
+    """Return the verdict in words."""
     return " ".join(_sweep_sentences(data) if data["per"] == "call" else _sentences(data))
 
 
@@ -61,8 +61,8 @@ def _sweep_sentences(data: Data) -> Iterator[str]:
     if failed := [row["name"] for row in rows if row["failure"]]:
         yield f"Now failing: {'; '.join(failed)}."
     if data["ratio"]:
-        gravest = next(row for row in rows if row["name"] == data["variant"])
-        yield _verdict(data, short_name(gravest["name"]), gravest)
+        worst = next(row for row in rows if row["name"] == data["variant"])
+        yield _verdict(data, short_name(worst["name"]), worst)
     if len(rows) > 1:
         words = [row["verdict"] or row["status"] for row in rows]
         tally = ", ".join(f"{words.count(word)} {word}" for word in dict.fromkeys(words))
@@ -91,7 +91,7 @@ def _growth(ratio: float) -> str:
 
 
 def largest(rows: list[Data], size: int) -> list[Data]:
-    """What is cut goes into one row, so that the change still adds up."""
+    """Return the first rows, and one that sums the rest, so that the change still adds up."""
     rest = rows[size:]
     other = {"name": f"({counted(len(rest), 'other row')})", **_sum(rest)}
     return [*rows[:size], other] if rest else rows
@@ -138,5 +138,5 @@ def _cells(row: Data) -> list[str]:
 
 
 def signed(ns: int) -> str:
-    """A change in time: "+4.20 ms"."""
-    return f"{'+' * (ns > 0)}{duration(ns)}" if ns else "0"
+    """Format a change in time: "+4.20 ms"."""
+    return f"+{duration(ns)}" if ns > 0 else duration(ns) if ns else "0"

@@ -1,4 +1,4 @@
-"""A report as plain data, which each format then lays out and escapes in its own way."""
+"""A report as plain blocks, which each format then lays out and escapes in its own way."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -52,18 +52,18 @@ Document = Sequence[Block]
 
 
 def notes_block(notes: Iterable[Note]) -> list[Block]:
-    """The notes, as every report ends with them, or nothing if there are none."""
+    """Return the list of notes that ends every report, or nothing if there are none."""
     messages = [note.message for note in notes]
     return [Bullets("Notes", messages)] if messages else []
 
 
 def more_rows(count: int, noun: str = "row") -> str:
-    """What a table says of the rows that it leaves out, if there are any."""
+    """Return a table's footer about the rows that it leaves out, or "" if there are none."""
     return f"{counted(count, f'more {noun}')} (--top 0 shows them)." if count else ""
 
 
 def time_cell(ns: float | None) -> str:
-    """A time for a table, in which a dash is easier to pass over than a zero."""
+    """Format a time for a table. Zero is a dash, which is easier to skim past."""
     return duration(ns) if ns else "-"
 
 

@@ -1,4 +1,13 @@
-"""True time: move each wait from the call that sat through it to the call that caused it."""
+"""Computes true time, by moving each wait from the call that waited to the call that caused it.
+
+    host     mm │ one_hot: waiting ─────────────────┐       one_hot  self 30, waited 30, true 0
+    device      └─ gemm ────────────────────────────┘       mm       self 0, charged 30, true 30
+
+Each instant of host time has one owner (`host_slices`), and so does each piece of device work: the
+operator around its launch. `blocking` says which work each wait was for. An owner's true time is
+its self time, less what it waited, plus what others waited for its work. So true times add up to
+the host's time, whichever way the owners are chosen: operators, scopes, modules or lines.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,42 +16,42 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.blocking import find_waits
-from truelap.analysis.core.host_slices import SPARE, UNLAUNCHED, Slices, slice_host_time
-from truelap.analysis.core.locations import Places
+from truelap.analysis.core.host_slices import SPARE, UNLAUNCHED, HostSlices, slice_host_time
+from truelap.analysis.core.locations import Locations
 from truelap.analysis.core.timeline import Timeline
 from truelap.base.intervals import NONE, Ints, batches, covered_before, sum_by
 from truelap.model.recording import Recording
 
-Postings = tuple[Ints, Ints]
-"""Owners and amounts. Few spans have any, so they are not kept by span."""
+SparseAmounts = tuple[Ints, Ints]
+"""Owners and their amounts. Few spans have any, so a full array by span would waste memory."""
 
 
 @dataclass(frozen=True, eq=False)
-class Ledger:
-    """Figures for each owner of host time: a span by its row, or one of the spare places."""
+class Totals:
+    """The times of each owner. An owner is a span's row, or a negative one such as `OUTSIDE`."""
 
     self_ns: Ints
-    device: Postings
-    waited: Postings
-    charged: Postings
+    device: SparseAmounts
+    waited: SparseAmounts
+    charged: SparseAmounts
 
     @property
     def device_ns(self) -> Ints:
-        """The work that each launched."""
+        """The length of the device work that each owner launched."""
         return sum_by(*self.device, len(self.self_ns))
 
     @property
     def waited_ns(self) -> Ints:
-        """How long each waited for others' work."""
+        """How long each owner waited for the work of others."""
         return sum_by(*self.waited, len(self.self_ns))
 
     @property
     def charged_ns(self) -> Ints:
-        """How long others waited for each one's work."""
+        """How long others waited for each owner's work."""
         return sum_by(*self.charged, len(self.self_ns))
 
     def table(self, owners: Ints) -> pl.DataFrame:
-        """The figures of some owners, with their true time."""
+        """Return the times of some owners as a table, with their true time."""
         self_ns, waited_ns = self.self_ns[owners], self.waited_ns[owners]
         true_ns = self.charged_ns[owners]
         true_ns += self_ns
@@ -57,26 +66,23 @@ class Ledger:
         )
 
 
-class Books:
-    """A recording's host time, device work and waits, each with its owner.
-
-    Every view of true time is a way of naming those owners, so every view balances.
-    """
+class Attribution:
+    """A recording's host time, device work and waits, each with the operator that owns it."""
 
     def __init__(self, recording: Recording) -> None:
         self.timeline = timeline = Timeline(recording)
-        self.places = Places(timeline)
+        self.locations = Locations(timeline)
         self.slices = slice_host_time(timeline)
         launched = timeline.launch != NONE
         self.launcher = np.full(len(timeline.work), UNLAUNCHED, np.int32)
-        """For each piece of the timeline's work, the call to which it belongs."""
+        """For each piece of the timeline's work, the operator call that owns it."""
         self.launcher[launched] = timeline.call_around(timeline.launch[launched])
         self.blocking, self.charges = find_waits(timeline, self.launcher)
 
     @cached_property
-    def ledger(self) -> Ledger:
-        """The figures of each operator call and bracketed row."""
-        return self.post(self.slices, self.launcher)
+    def totals(self) -> Totals:
+        """The times of each operator call and bracketed row."""
+        return self.totals_by(self.slices, self.launcher)
 
     @cached_property
     def waited_for(self) -> Ints:
@@ -84,8 +90,8 @@ class Books:
         charges = self.charges
         return sum_by(charges.work, charges.end - charges.start, len(self.timeline.work))
 
-    def post(self, slices: Slices, work_owner: Ints) -> Ledger:
-        """Add up the figures under some ownership of the host's time and the device's work."""
+    def totals_by(self, slices: HostSlices, work_owner: Ints) -> Totals:
+        """Add up the times under a choice of owners for the host's time and the work."""
         timeline, size = self.timeline, len(self.timeline) + SPARE
         self_ns = np.zeros(size, np.int64)
         waiters, waited = [], []
@@ -96,9 +102,15 @@ class Books:
             waiters.append(owner[waits > 0])
             waited.append(waits[waits > 0])
         self_ns[NONE] = 0
-        return Ledger(
+        return Totals(
             self_ns=self_ns,
             device=(work_owner, timeline.lengths(timeline.work)),
             waited=(np.concatenate(waiters), np.concatenate(waited)),
             charged=(work_owner, self.waited_for),
         )
+
+    def span_table(self) -> pl.DataFrame:
+        """Return every span, with where it ran and its own part of the operator table's times."""
+        spans, tracks = self.timeline.spans, self.timeline.tracks
+        where = tracks.select("rank", "pid", "tid", "device")[spans["track"]]
+        return where.hstack(spans.drop("track")).hstack(self.totals.table(np.arange(spans.height)))

@@ -1,4 +1,13 @@
-"""Find the calls that held the host for the device, and whose work they waited for."""
+"""Finds the calls that blocked the host, and the device work that each one waited for.
+
+    host       launch A │ launch B │ synchronize ─────────────────┐
+    stream              └─ A ───────────────────┴─ B ─────────────┘
+    charged                        │ to A       │ to B            │
+
+A synchronize always blocks, and so does a copy whose transfer starts before it returns. A slow
+launch, allocation or free blocks if the end of earlier work released it. Each instant of a blocking
+call is then charged to one piece of work. docs/true-time.md has the full rule.
+"""
 
 from dataclasses import dataclass
 
@@ -17,7 +26,7 @@ _FULL_QUEUE = 256
 
 @dataclass(frozen=True, eq=False)
 class Blocking:
-    """The blocking calls, in order."""
+    """The blocking calls in order: each one's row, its length, and how much of it work explains."""
 
     span: Ints
     blocked: Ints
@@ -37,7 +46,7 @@ class Charges:
 
 
 def find_waits(timeline: Timeline, launcher: Ints) -> tuple[Blocking, Charges]:
-    """`launcher` is the call to which each piece of the timeline's work belongs."""
+    """Return the blocking calls and their charges. `launcher` owns each piece of work."""
     queue = _Queue(timeline, launcher)
     certain = np.union1d(timeline.rows(Kind.SYNC), queue.blocking_copies())
     suspects = _slow_calls(timeline, certain)
@@ -46,7 +55,7 @@ def find_waits(timeline: Timeline, launcher: Ints) -> tuple[Blocking, Charges]:
 
 
 def _slow_calls(timeline: Timeline, certain: Ints) -> Ints:
-    """Calls that can be held up, took long enough for that, and overlap no blocking call."""
+    """Return the calls that were slow enough to have blocked, outside those that surely did."""
     rows = timeline.rows(Kind.LAUNCH, Kind.COPY, Kind.ALLOC, Kind.FREE)
     rows = rows[timeline.lengths(rows) >= _SLOW_CALL_NS]
     end = timeline.end[certain]

@@ -1,4 +1,4 @@
-"""Where in the user's program an instant belongs: its line, and its module."""
+"""Finds the user's line and the `nn.Module` that were running at an instant."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -11,11 +11,11 @@ from truelap.base.intervals import NONE, Ints, Nest
 from truelap.model.kinds import RUNTIME_CALLS, Kind
 
 Locate = Callable[[Ints], Ints]
-"""For each time, a span, or `NONE`."""
+"""A function that returns a span, or `NONE`, for each time."""
 
 
-class Places:
-    """An instant in a backward operator belongs where its forward operator was called."""
+class Locations:
+    """Looks up lines and modules. A backward operator counts where its forward one was called."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
@@ -27,15 +27,15 @@ class Places:
         return len(self._has_source) > 0
 
     def line_at(self, time: Ints) -> Ints:
-        """The span that carries the line of each time."""
+        """Return, for each time, the span that carries its line, or `NONE`."""
         return self._locate(self._lines, time)
 
     def module_at(self, time: Ints) -> Ints:
-        """The innermost module at each time."""
+        """Return the innermost module at each time, or `NONE`."""
         return self._locate(self._timeline.nest(Kind.MODULE), time)
 
     def sources(self, rows: Ints) -> pl.Series:
-        """The `file:line` of some host spans. Their middles are safe from clock error."""
+        """Return the `file:line` of host spans, taken at their middles to avoid clock error."""
         timeline = self._timeline
         if not self.has_lines:
             return pl.repeat(None, len(rows), dtype=pl.String, eager=True).alias("source")
@@ -45,12 +45,12 @@ class Places:
     def _locate(self, nest: Nest, time: Ints) -> Ints:
         found = nest.at(self._in_forward(time))
         missing = np.flatnonzero(found == NONE)
-        found[missing] = self._timeline.innermost_or_mains(nest, time[missing])
+        found[missing] = self._timeline.innermost_or_on_main(nest, time[missing])
         return found
 
     @cached_property
     def _lines(self) -> Nest:
-        """A sample stands for the whole of the outermost call in which it was taken."""
+        """The spans that have a line. A sample covers the outermost call that it fell in."""
         timeline, rows = self._timeline, self._has_source
         start, end = timeline.start[rows], timeline.end[rows]
         samples = np.flatnonzero((start == end) & (timeline.kind[rows] == Kind.FRAME))
@@ -70,7 +70,7 @@ class Places:
 
     @cached_property
     def _forward_calls(self) -> Nest:
-        """Backward operators, answering with the forward one that made their autograd node."""
+        """An index from backward operators to the forward ones that made their nodes."""
         timeline = self._timeline
         nodes = pl.DataFrame(
             {

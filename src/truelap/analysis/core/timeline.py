@@ -1,4 +1,17 @@
-"""A recording as arrays, and which span stands behind each piece of device work."""
+"""A recording as NumPy arrays, on two time axes that make it quick to search.
+
+    track axis    │ thread 1 │ thread 2 │ stream 7 │    `start`, `end`: what is inside what
+    shared axis   │ thread 1 │
+                  │ thread 2 │                          `in_part`: what happened at the same time
+                  │ stream 7 │
+
+On the track axis the tracks lie end to end, so `start` is sorted, and one binary search or running
+maximum serves any number of threads. On the shared axis the tracks of one part (one process over
+one unbroken stretch) line up, and the parts lie end to end.
+
+A span is known by its row in `spans`. Device work is also known by its position in `work`, which
+indexes `launch` and every other array that has one element for each piece of work.
+"""
 
 from functools import cached_property
 
@@ -18,13 +31,14 @@ from truelap.base.intervals import (
 from truelap.model.kinds import HOST_EVENTS, ROLES, WORK, Kind
 from truelap.model.recording import Recording, codes
 
+NODE = "onnx_node"
+"""The optional span column that names the node of a graph which an operator call ran."""
+MODEL_RUN = "model_run"
+"""The name of the module span around one run of a model. Such runs stand in for steps."""
+
 
 class Timeline:
-    """The spans of all tracks, laid end to end on one axis.
-
-    On that axis `start` is sorted and no two tracks touch, so one search or running
-    maximum serves any number of threads. A span is known by its row in `spans`.
-    """
+    """The spans of a recording, with the look-ups that every analysis needs."""
 
     def __init__(self, recording: Recording) -> None:
         self.spans, self.tracks = recording.spans, recording.tracks
@@ -46,15 +60,15 @@ class Timeline:
         return len(self.kind)
 
     def rows(self, *kinds: Kind) -> Ints:
-        """The spans of some kinds, in order."""
+        """Return the rows of the spans of some kinds, in order."""
         return np.flatnonzero(among(self.kind, kinds)).astype(np.int32)
 
     def nest(self, *kinds: Kind) -> Nest:
-        """The spans of some kinds, to be searched."""
+        """Return an index that finds the innermost span of some kinds."""
         return Nest(self.start, self.end, self.rows(*kinds))
 
     def column(self, name: str, rows: Ints | None = None) -> pl.Series:
-        """A column of the spans, or some rows of it. Null for `NONE`, or if there is no such."""
+        """Return a span column at some rows. It is null for `NONE`, or if it is absent."""
         if name not in self.spans.columns:
             size = len(self) if rows is None else len(rows)
             return pl.repeat(None, size, dtype=pl.String, eager=True).alias(name)
@@ -63,41 +77,41 @@ class Timeline:
         return self.spans[name].gather(pl.Series(rows).scatter(np.flatnonzero(rows < 0), None))
 
     def lengths(self, rows: Ints) -> Ints:
-        """How long some spans lasted."""
+        """Return how long some spans lasted."""
         some = rows.clip(0)
         length: Ints = self.end[some] - self.start[some]
         return length
 
     def outermost(self, rows: Ints) -> Ints:
-        """Those of some spans that no other of them holds."""
+        """Return those of the spans that are inside no other of them."""
         return np.compress(self.end[rows] > latest_end_before(self.end[rows]), rows)
 
     def has_role(self, role: str) -> Mask:
-        """For each track, whether it has a role."""
+        """Return, for each track, whether it has the role."""
         found: Mask = codes(self.tracks["role"]) == ROLES.index(role)
         return found
 
     def track_at(self, time: Ints) -> Ints:
-        """The track on whose stretch of the axis each time lies."""
+        """Return the track to which each time on the track axis belongs."""
         return np.searchsorted(self._track_starts, time, side="right") - 1
 
     def in_part(self, time: Ints, track: Ints) -> Ints:
-        """Times on a second axis, which the tracks of each part share."""
+        """Convert times from the track axis to the shared axis."""
         shared: Ints = time + self._to_part[track]
         return shared
 
     def times_in_part(self, rows: Ints) -> tuple[Ints, Ints]:
-        """The starts and ends of some spans, on that axis."""
+        """Return the starts and ends of some spans on the shared axis."""
         track = self.track[rows]
         return self.in_part(self.start[rows], track), self.in_part(self.end[rows], track)
 
     def on_track(self, time: Ints, track: Ints) -> Ints:
-        """The reverse of `in_part`."""
+        """Convert times from the shared axis to the track axis."""
         own: Ints = time - self._to_part[track]
         return own
 
-    def on_the_clock(self, time: Ints) -> Ints:
-        """Times as the recording gives them."""
+    def recorded_time(self, time: Ints) -> Ints:
+        """Convert times from the track axis to the recording's own clock."""
         recorded: Ints = time - self._shift[self.track_at(time)]
         return recorded
 
@@ -115,12 +129,12 @@ class Timeline:
 
     @cached_property
     def operators(self) -> Nest:
-        """The operator calls, to be searched."""
+        """An index of the operator calls."""
         return self.nest(Kind.OPERATOR)
 
     @cached_property
     def work(self) -> Ints:
-        """The device work."""
+        """The rows of all device work."""
         return self.rows(*WORK)
 
     @cached_property
@@ -138,15 +152,15 @@ class Timeline:
         return self._closest(pairs["row"].to_numpy(), pairs["row_launch"].to_numpy())
 
     def call_around(self, rows: Ints) -> Ints:
-        """The innermost operator around each host span, or else the span itself."""
+        """Return the innermost operator around each host span, or else the span itself."""
         call = self.operators.around(self.start[rows], self.end[rows])
         # Rounding can leave a runtime call hanging over the end of its operator.
         loose = np.flatnonzero(call == NONE)
         call[loose] = self.operators.at((self.start[rows[loose]] + self.end[rows[loose]]) // 2)
         return np.where((call == NONE) | (self.kind[rows] == Kind.OPERATOR), rows, call)
 
-    def innermost_or_mains(self, nest: Nest, time: Ints) -> Ints:
-        """`nest.at(time)`, except that an autograd thread also sees its main thread's spans."""
+    def innermost_or_on_main(self, nest: Nest, time: Ints) -> Ints:
+        """Return `nest.at(time)`. An autograd thread falls back on its main thread."""
         found, track = nest.at(time), self.track_at(time)
         borrows = self.has_role("backward") & (self.main_of != NONE)
         asking = np.flatnonzero((found == NONE) & borrows[track])
@@ -156,7 +170,10 @@ class Timeline:
         return found
 
     def _closest(self, work: Ints, launch: Ints) -> Ints:
-        """Ids repeat in merged files. Prefer the last launch before the work to any after."""
+        """Pick one launch for each piece of work, since ids repeat in merged files.
+
+        The last launch before the work is preferred to any after it.
+        """
         recorded = self.spans["start_ns"].to_numpy()
         delay = recorded[work] - recorded[launch]
         worst_first = np.lexsort((-np.abs(delay), delay >= 0))

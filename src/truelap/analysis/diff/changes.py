@@ -1,4 +1,4 @@
-"""The rows and the verdict of a diff, as `to_dict()` gives them."""
+"""Computes the verdict and the rows of a diff, as `to_dict()` gives them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from truelap.analysis.compare.confidence import FEWEST_UNPAIRED, Estimate, unpaired_ratio, verdict
-from truelap.analysis.core.analysis import Tables
-from truelap.analysis.diff.figures import Side, per_step, whole
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.diff.figures import Figures, per_step, whole
 from truelap.analysis.diff.steps import Steps
+from truelap.analysis.summary import NOTES
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Trial
@@ -20,8 +21,8 @@ SIDES = ("before", "after")
 
 Data = dict[str, Any]
 
-_GRAVITY = ("slower", "faster", "unsure", "same")
-_SURROUNDINGS = {
+_WORST_FIRST = ("slower", "faster", "unsure", "same")
+_ENVIRONMENT = {
     "devices": "hardware",
     "processor": "hardware",
     "cores": "hardware",
@@ -29,11 +30,11 @@ _SURROUNDINGS = {
 }
 
 
-def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
-    """Per step if both mark steps, and else from end to end."""
+def profile_changes(before: Analysis, after: Analysis, threshold: float) -> Data:
+    """Compare two profiles: step by step if both mark steps, or else from end to end."""
     profiles = (before, after)
     fit = all(each.has_timeline for each in profiles)
-    steps = [Steps.of(each.books.timeline) for each in profiles] if fit else []
+    steps = [Steps.of(each.attribution.timeline) for each in profiles] if fit else []
     stepped = fit and all(steps)
     old, new = map(per_step, profiles, steps) if stepped else map(whole, profiles)
     totals = [sum(side.each("ops").values()) for side in (old, new)]
@@ -47,7 +48,7 @@ def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
     ]
     ratio = unpaired_ratio(series[0], series[1], 1 - CONFIDENCE, np.mean)
 
-    notes = list(_surroundings(_machine(before, old), _machine(after, new)))
+    notes = list(_environment_notes(_machine(before, old), _machine(after, new)))
     if not fit:
         message = "Whole recordings are compared: to compare steps, give fewer ranks at a time."
         notes.append(Note("too-large-for-steps", message))
@@ -75,7 +76,7 @@ def profile_changes(before: Tables, after: Tables, threshold: float) -> Data:
 
 
 def trial_changes(before: Trial, after: Trial, threshold: float) -> Data:
-    """Each variant against its namesake. The gravest of them gives the verdict and the ratio."""
+    """Compare two sweeps, variant by variant. The worst verdict is the diff's own."""
     old, new = (
         {
             it.name: list(it.samples.values())
@@ -96,20 +97,20 @@ def trial_changes(before: Trial, after: Trial, threshold: float) -> Data:
             row |= ratio.as_ratio() | {"verdict": verdict(ratio, threshold)}
         elif name in failures:
             row["verdict"] = "failed"
-    gravest = min(
+    worst = min(
         (row for row in rows if row["name"] in common),
-        key=lambda row: (_GRAVITY.index(row["verdict"]), -abs(np.log(row["ratio"]))),
+        key=lambda row: (_WORST_FIRST.index(row["verdict"]), -abs(np.log(row["ratio"]))),
         default=next((row for row in rows if row["failure"]), rows[0]),
     )
-    notes = list(_surroundings(before.metadata, after.metadata))
+    notes = list(_environment_notes(before.metadata, after.metadata))
     notes += _labelled(before.notes, after.notes)
     return {
         "per": "call",
-        **{key: gravest[key] for key in ("verdict", *Estimate(1).as_ratio())},
+        **{key: worst[key] for key in ("verdict", *Estimate(1).as_ratio())},
         **_totals(rows),
-        "before_samples": len(old.get(gravest["name"], ())),
-        "after_samples": len(new.get(gravest["name"], ())),
-        "variant": gravest["name"],
+        "before_samples": len(old.get(worst["name"], ())),
+        "after_samples": len(new.get(worst["name"], ())),
+        "variant": worst["name"],
         **{name: rows if name == "ops" else [] for name in SECTIONS},
         "notes": [asdict(note) for note in notes],
     }
@@ -136,10 +137,13 @@ def _totals(rows: list[Data]) -> Data:
     return {key: sum(row[key] for row in rows) for key in ("before_ns", "after_ns", "change_ns")}
 
 
-def _notes_of(side: Side, tables: Tables) -> list[Note]:
-    """A profile's warning that it includes its first run is moot once that is left out."""
+def _notes_of(side: Figures, analysis: Analysis) -> list[Note]:
+    """Return one side's notes, less the warning about a first run that has been left out."""
     trimmed = any(note.kind == "steps-left-out" for note in side.notes)
-    return [*side.notes, *(it for it in tables.notes if not (trimmed and it.kind == "first-run"))]
+    return [
+        *side.notes,
+        *(it for it in analysis[NOTES] if not (trimmed and it.kind == "first-run")),
+    ]
 
 
 def _labelled(before: list[Note], after: list[Note]) -> Iterator[Note]:
@@ -148,16 +152,16 @@ def _labelled(before: list[Note], after: list[Note]) -> Iterator[Note]:
         yield Note(note.kind, f"{side}: {note.message}")
 
 
-def _machine(tables: Tables, side: Side) -> Data:
-    """A trace that names no device ran on none, unless it has device work: then it is unknown."""
-    metadata = tables.outline.metadata
+def _machine(analysis: Analysis, side: Figures) -> Data:
+    """Return a profile's metadata. With no named device and no device work, it ran on none."""
+    metadata = analysis.outline.metadata
     unnamed: list[str] | None = None if side.sections["kernels"] else []
     return {**metadata, "devices": metadata.get("devices") or unnamed}
 
 
-def _surroundings(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Note]:
-    """Whatever both sides recorded about the machine and its libraries, where it differs."""
-    for key, kind in _SURROUNDINGS.items():
+def _environment_notes(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[Note]:
+    """Yield a note for each difference between the two machines and their libraries."""
+    for key, kind in _ENVIRONMENT.items():
         old, new = before.get(key), after.get(key)
         if old is not None and new is not None and _text(old) != _text(new):
             yield Note(

@@ -1,4 +1,4 @@
-"""One profile, reduced to the figures that a diff compares."""
+"""Reduces one profile to the figures that a diff compares."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -7,12 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.analysis import Tables
-from truelap.analysis.core.attribution import Books
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.timeline import Timeline
-from truelap.analysis.diff.steps import Steps, unusual
-from truelap.analysis.tables.operators import WAITING_FOR_BACKWARD, row_names
-from truelap.analysis.tables.waits import outermost_names, waiter
+from truelap.analysis.diff.steps import Steps, unusual_steps
+from truelap.analysis.tables.devices import KERNELS
+from truelap.analysis.tables.fallbacks import FALLBACKS
+from truelap.analysis.tables.laps import LAPS
+from truelap.analysis.tables.operators import OPS, WAITING_FOR_BACKWARD, row_names
+from truelap.analysis.tables.threads import WALLS
+from truelap.analysis.tables.waits import WAITS, outermost_names, waiter
 from truelap.base.intervals import NONE, Ints, Mask, Nest, sum_by
 from truelap.base.units import counted, duration, share
 from truelap.model.kinds import Kind
@@ -21,107 +25,107 @@ from truelap.model.notes import Note
 OVERLAP = "[overlap between threads]"
 NO_HOST = "[no host event]"
 
-Figures = dict[str, int]
+NsByName = dict[str, int]
 
 _WORTH_A_NOTE = 10
 
 
 @dataclass(frozen=True)
-class Side:
-    """Each section's nanoseconds by name, summed over `units`: steps, or else ranks."""
+class Figures:
+    """One side of a diff: each section's times by name, summed over `units` steps or ranks."""
 
-    sections: Mapping[str, Figures]
+    sections: Mapping[str, NsByName]
     units: Mapping[str, int]
     samples: list[float]
     notes: tuple[Note, ...] = ()
 
     def each(self, section: str) -> dict[str, float]:
-        """A section's figures for one step, or one rank."""
+        """Return a section's figures for one step, or one rank."""
         return {name: ns / self.units[section] for name, ns in self.sections[section].items()}
 
 
-def whole(tables: Tables) -> Side:
-    """The recording from end to end: one sample."""
-    walls, waits = tables.walls, Counter[str]()
-    for wait in tables.waits.iter_rows(named=True):
+def whole(analysis: Analysis) -> Figures:
+    """Return the figures of the recording from end to end, as one sample."""
+    walls, waits = analysis[WALLS]["wall_ns"], Counter[str]()
+    for wait in analysis[WAITS].iter_rows(named=True):
         waits[waiter(wait)] += wait["blocked_ns"]
-    ops = dict(tables.view().select("name", "true_ns").iter_rows())
-    laps = dict(tables.laps.select("name", "time_ns").iter_rows())
+    ops = dict(analysis[OPS].select("name", "true_ns").iter_rows())
+    laps = dict(analysis[LAPS].select("name", "time_ns").iter_rows())
     # Without a timeline, the time is whatever was counted.
-    ops = _balanced(ops, sum(walls.values())) or _fallbacks(tables, every_call=True) or laps
-    kernels = tables.view("kernel")
+    ops = _balanced(ops, int(walls.sum())) or _fallbacks(analysis, every_call=True) or laps
+    kernels = analysis[KERNELS]
     sections = {
         "ops": ops,
         "laps": laps,
         "waits": waits,
-        "fallbacks": _fallbacks(tables),
+        "fallbacks": _fallbacks(analysis),
         "kernels": _by_name(kernels["name"], kernels["device_ns"].to_numpy()),
     }
-    ranks = max(len(walls), 1)
-    return Side(sections, dict.fromkeys(sections, ranks), [sum(ops.values()) / ranks])
+    ranks = len(walls)
+    return Figures(sections, dict.fromkeys(sections, ranks), [sum(ops.values()) / ranks])
 
 
-def per_step(tables: Tables, marked: Steps) -> Side:
-    """The usual steps: one sample each."""
-    books, timeline = tables.books, tables.books.timeline
+def per_step(analysis: Analysis, marked: Steps) -> Figures:
+    """Return the figures of the usual steps, with one sample for each."""
+    attribution, timeline = analysis.attribution, analysis.attribution.timeline
     origin = np.where(timeline.launch == NONE, timeline.work, timeline.launch)
     launched_in = marked.around(origin)
-    late_ns, late_step = _late_waits(books, marked, launched_in)
+    late_ns, late_step = _late_waits(attribution, marked, launched_in)
     times = marked.end - marked.start + sum_by(late_step, late_ns, len(marked))
     series = marked.series(times)
-    left_out = unusual(series, end_idly=marked.end_idly)
+    left_out = unusual_steps(series, last_is_empty=marked.last_is_empty)
     kept = ~np.isin(marked.number, list(left_out))
     steps = marked.only(kept)
 
-    owner, ns = _true_time(books, steps)
-    owner = np.append(owner, books.launcher[books.charges.work])
+    owner, ns = _true_time(attribution, steps)
+    owner = np.append(owner, attribution.launcher[attribution.charges.work])
     ns = np.append(ns, late_ns * kept[late_step])
     ops = _by_name(row_names(timeline, owner[ns > 0]), ns[ns > 0])
     sections = {
         "ops": _balanced(ops, int(times[kept].sum())),
-        "laps": _laps(tables, steps, len(steps) / len(marked)),
-        "waits": _waits(books, steps.around(books.blocking.span) != NONE),
-        "fallbacks": _fallbacks(tables),
+        "laps": _laps(analysis, steps, len(steps) / len(marked)),
+        "waits": _waits(attribution, steps.around(attribution.blocking.span) != NONE),
+        "fallbacks": _fallbacks(analysis),
         "kernels": _kernels(timeline, timeline.work[steps.around(origin) != NONE]),
     }
     # Fallbacks are counted without times, so every step has a share in them.
     units = dict.fromkeys(sections, len(steps)) | {"fallbacks": len(marked)}
     notes = (*_left_out(series, left_out), *_between(marked, int(late_ns.sum())))
-    return Side(sections, units, steps.series(times[kept]), notes)
+    return Figures(sections, units, steps.series(times[kept]), notes)
 
 
-def _true_time(books: Books, steps: Steps) -> tuple[Ints, Ints]:
-    """Each slice of host time: its owner, once waits are moved, and how much of it is in steps."""
-    charges = books.charges
-    slices = books.slices.cut_at(charges.start, charges.end)
+def _true_time(attribution: Attribution, steps: Steps) -> tuple[Ints, Ints]:
+    """Return each host slice's owner, once waits are moved, and how much of it is in the steps."""
+    charges = attribution.charges
+    slices = attribution.slices.cut_at(charges.start, charges.end)
     counts = slices.owner != NONE
     owner, start, end = slices.owner[counts], slices.edges[:-1][counts], slices.edges[1:][counts]
     charge = Nest(charges.start, charges.end, np.arange(len(charges.start))).at(start)
-    owner[charge != NONE] = books.launcher[charges.work[charge[charge != NONE]]]
+    owner[charge != NONE] = attribution.launcher[charges.work[charge[charge != NONE]]]
     return owner, steps.within(start, end)
 
 
-def _late_waits(books: Books, steps: Steps, launched_in: Ints) -> tuple[Ints, Ints]:
-    """For each charge, the time waited outside the steps for a step's work, and that step.
+def _late_waits(attribution: Attribution, steps: Steps, launched_in: Ints) -> tuple[Ints, Ints]:
+    """Return each charge's wait outside the steps for a step's work, and that step.
 
     A loop that only queues work has short steps, and pays for them after the last.
     """
-    charges, timeline = books.charges, books.timeline
+    charges, timeline = attribution.charges, attribution.timeline
     step = np.maximum(launched_in[charges.work], 0)
     same_thread = timeline.track_at(charges.start) == timeline.track[steps.rows[step]]
     outside = charges.end - charges.start - steps.within(charges.start, charges.end)
     return outside * (same_thread & (launched_in[charges.work] != NONE)), step
 
 
-def _balanced(ops: Figures, elapsed_ns: int) -> Figures:
-    """Make the threads' rows add up to the time that passed, by which a change is judged."""
+def _balanced(ops: NsByName, elapsed_ns: int) -> NsByName:
+    """Add a row that makes the threads' rows add up to the elapsed time."""
     ops = {name: ns for name, ns in ops.items() if name != WAITING_FOR_BACKWARD}
     rest = elapsed_ns - sum(ops.values())
     return ops | {NO_HOST if rest > 0 else OVERLAP: rest} if rest else ops
 
 
-def _laps(tables: Tables, steps: Steps, share_of_steps: float) -> Figures:
-    """Of each lap's time, the part that its spans have in the steps."""
+def _laps(analysis: Analysis, steps: Steps, share_of_steps: float) -> NsByName:
+    """Return the part of each lap's time that falls inside the steps."""
     timeline = steps.timeline
     rows = timeline.rows(Kind.LAP)
     names, start, end = timeline.column("name", rows), timeline.start[rows], timeline.end[rows]
@@ -129,31 +133,31 @@ def _laps(tables: Tables, steps: Steps, share_of_steps: float) -> Figures:
     parts = {name: inside[name] / ns for name, ns in spanned.items() if ns}
     return {
         name: round(ns * part)
-        for name, ns in tables.laps.select("name", "time_ns").iter_rows()
+        for name, ns in analysis[LAPS].select("name", "time_ns").iter_rows()
         if (part := parts.get(name, share_of_steps))
     }
 
 
-def _waits(books: Books, chosen: Mask) -> Figures:
-    """Time blocked, by the outermost operator. Lines would move with every edit."""
-    names, _ = outermost_names(books.timeline, books.blocking.span[chosen])
-    return _by_name(names, books.blocking.blocked[chosen])
+def _waits(attribution: Attribution, chosen: Mask) -> NsByName:
+    """Return the time blocked by outermost operator, and not by line: lines move with each edit."""
+    names, _ = outermost_names(attribution.timeline, attribution.blocking.span[chosen])
+    return _by_name(names, attribution.blocking.blocked[chosen])
 
 
-def _fallbacks(tables: Tables, *, every_call: bool = False) -> Figures:
+def _fallbacks(analysis: Analysis, *, every_call: bool = False) -> NsByName:
     sides = ("fallback", "accelerated", "not_covered", "on_purpose") if every_call else ["fallback"]
     return {
         f"{row['name']} ({row['system']})": sum(row.get(f"{side}_ns", 0) for side in sides)
-        for row in tables.fallbacks.iter_rows(named=True)
+        for row in analysis[FALLBACKS].iter_rows(named=True)
         if every_call or row["fallback_calls"]
     }
 
 
-def _kernels(timeline: Timeline, work: Ints) -> Figures:
+def _kernels(timeline: Timeline, work: Ints) -> NsByName:
     return _by_name(timeline.spans["name"].gather(work), timeline.lengths(work))
 
 
-def _by_name(names: pl.Series, ns: Ints) -> Figures:
+def _by_name(names: pl.Series, ns: Ints) -> NsByName:
     return dict(pl.DataFrame({"name": names, "ns": ns}).group_by("name").sum().iter_rows())
 
 
@@ -165,7 +169,7 @@ def _left_out(series: list[float], reasons: Mapping[int, str]) -> Iterator[Note]
 
 
 def _between(steps: Steps, late_ns: int) -> Iterator[Note]:
-    """Time between steps is not compared, so say when there is much of it."""
+    """Yield a note if there is much time between the steps, since that is not compared."""
     track = steps.timeline.track[steps.rows]
     gaps = int((steps.start[1:] - steps.end[:-1])[track[1:] == track[:-1]].sum()) - late_ns
     inside = int((steps.end - steps.start).sum()) + late_ns

@@ -1,20 +1,18 @@
-"""Which of a profile's steps stand for its steady state."""
+"""Finds a profile's steps, and which of them stand for its steady state."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.timeline import Timeline
+from truelap.analysis.core.timeline import MODEL_RUN, Timeline
 from truelap.base.intervals import NONE, Ints, Mask, covered_within
 from truelap.model.kinds import Kind
 
-_ONNX_RUN = "model_run"
-"""A profile of a model alone has these in place of steps."""
 _WARM_UP = 2
 _STALL = 3
 _CUT_OFF = 4
-_FEWEST_TO_JUDGE = 3
+_MIN_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +28,11 @@ class Steps:
 
     @classmethod
     def of(cls, timeline: Timeline) -> "Steps":
-        """The outermost steps of the thread that marks the most, in each process."""
+        """Return the outermost steps of the thread that marks the most, in each process."""
         rows = timeline.rows(Kind.STEP)
         if not len(rows):
             rows = timeline.rows(Kind.MODULE)
-            rows = rows[(timeline.spans["name"].gather(rows) == _ONNX_RUN).to_numpy()]
+            rows = rows[(timeline.spans["name"].gather(rows) == MODEL_RUN).to_numpy()]
         rows = timeline.outermost(rows[timeline.end[rows] > timeline.start[rows]])
         track = timeline.track[rows]
         start, end = timeline.times_in_part(rows)
@@ -59,39 +57,39 @@ class Steps:
         return bool(self.timeline.kind[self.rows[0]] != Kind.STEP)
 
     def only(self, kept: Mask) -> "Steps":
-        """Some of them."""
+        """Return the steps that a mask keeps."""
         columns = (self.rows, self.start, self.end, self.number)
         return Steps(self.timeline, *(column[kept] for column in columns))
 
     def around(self, rows: Ints) -> Ints:
-        """The step during which each span starts, or `NONE`."""
+        """Return the step during which each span starts, or `NONE`."""
         time = self.timeline.in_part(self.timeline.start[rows], self.timeline.track[rows])
         step = np.searchsorted(self.start, time, side="right") - 1
         return np.where((step >= 0) & (time < self.end[step]), step, NONE)
 
     def within(self, start: Ints, end: Ints) -> Ints:
-        """How much of each stretch of a track's time falls in the steps."""
+        """Return how much of each interval on the track axis falls inside the steps."""
         track = self.timeline.track_at(start)
         first, last = (self.timeline.in_part(it, track) for it in (start, end))
         return covered_within(self.start, self.end, first, last)
 
     @property
-    def end_idly(self) -> bool:
+    def last_is_empty(self) -> bool:
         """Whether the last step alone holds nothing, as when a profiler stops just after one."""
         next_row = np.searchsorted(self.timeline.start, self.timeline.end[self.rows])
         return np.array_equal(next_row == self.rows + 1, self.number == self.number.max())
 
     def series(self, ns: Ints) -> list[float]:
-        """A figure of each step, in order. Ranks move in step, so theirs count as one sample."""
+        """Return a time for each step, in order. Ranks run in lockstep, so theirs are averaged."""
         _, place = np.unique(self.number, return_inverse=True)
         means: list[float] = (np.bincount(place, ns) / np.bincount(place)).tolist()
         return means
 
 
-def unusual(times: list[float], *, end_idly: bool) -> dict[int, str]:
-    """The steps to leave out, each with its reason. Slow steps that recur are the program's."""
-    if len(times) < _FEWEST_TO_JUDGE:
-        return {1: "cut off"} if end_idly and _CUT_OFF * times[-1] < times[0] else {}
+def unusual_steps(times: list[float], *, last_is_empty: bool) -> dict[int, str]:
+    """Return the steps to leave out, each with its reason. Slow steps that recur stay in."""
+    if len(times) < _MIN_STEPS:
+        return {1: "cut off"} if last_is_empty and _CUT_OFF * times[-1] < times[0] else {}
     usual, found = np.median(times), {}
     for place, time in enumerate(times):
         if time <= _WARM_UP * usual:
@@ -101,7 +99,7 @@ def unusual(times: list[float], *, end_idly: bool) -> dict[int, str]:
     # A slow start that later steps repeat is no warm-up.
     if len(slow) > 1 and max(times[at] for at in slow) * _WARM_UP > times[0]:
         found = {}
-    elif len(slow) == 1 and times[slow[0]] > _STALL * usual and len(times) > 2 * _FEWEST_TO_JUDGE:
+    elif len(slow) == 1 and times[slow[0]] > _STALL * usual and len(times) > 2 * _MIN_STEPS:
         found[slow[0]] = "a lone stall"
     for place in (0, len(times) - 1):
         if _CUT_OFF * times[place] < usual:

@@ -1,4 +1,4 @@
-"""Apparent time beside true time: what the page opens with."""
+"""The data of the page's chart that sets each operator's apparent time beside its true time."""
 
 import polars as pl
 
@@ -11,11 +11,11 @@ _NOTABLE_SHARE = 0.03
 """Nearly every wait has an unexplained sliver, which is left in `own_ns`."""
 
 
-def blame_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
-    """The operators that lead by self time or by true time.
+def apparent_time_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
+    """Return the operators that lead by self time or by true time.
 
-    Both are `own_ns`, `unexplained_ns` and something more: self time adds `waited_ns`, and true
-    time adds `charged_ns`. `cause` is the operator for which one waited longest.
+    Both times include `own_ns` and `unexplained_ns`. Self time adds `waited_ns`, and true time adds
+    `charged_ns`. `cause` is the operator for which a row waited longest.
     """
     size = pl.max_horizontal("self_ns", "true_ns")
     leaders = (

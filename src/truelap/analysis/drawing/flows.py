@@ -1,35 +1,35 @@
-"""Causes as pairs of spans: a launch and its work, and work and the wait that it caused."""
+"""The arrows of a timeline: from a launch to its work, and from work to the call that waited."""
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.attribution import Books
+from truelap.analysis.core.attribution import Attribution
 from truelap.base.intervals import NONE
 
 
-def launch_arrows(books: Books) -> pl.DataFrame:
-    """From each recorded launch to each piece of its work, as rows of the spans table."""
-    timeline = books.timeline
+def launch_flows(attribution: Attribution) -> pl.DataFrame:
+    """Return the span rows of each recorded launch (`tail`) and piece of its work (`head`)."""
+    timeline = attribution.timeline
     launched = np.flatnonzero(timeline.launch != NONE)
     return pl.DataFrame({"tail": timeline.launch[launched], "head": timeline.work[launched]})
 
 
-def wait_arrows(books: Books) -> pl.DataFrame:
-    """From work to the call that waited for it, with the stretch that was charged to the work."""
-    timeline, charges = books.timeline, books.charges
-    start = timeline.on_the_clock(charges.start)
+def wait_flows(attribution: Attribution) -> pl.DataFrame:
+    """Return the rows of work (`tail`) and the call that waited (`head`), with when it waited."""
+    timeline, charges = attribution.timeline, attribution.charges
+    start = timeline.recorded_time(charges.start)
     return pl.DataFrame(
         {
             "tail": timeline.work[charges.work],
-            "head": books.blocking.span[charges.call],
+            "head": attribution.blocking.span[charges.call],
             "start_ns": start,
             "end_ns": start + (charges.end - charges.start),
         }
     )
 
 
-def moved_calls(books: Books) -> pl.DataFrame:
-    """The figures of each `span` that waited, or whose work was waited for."""
-    ledger = books.ledger
-    moved = np.flatnonzero((ledger.waited_ns | ledger.charged_ns)[: len(books.timeline)])
-    return ledger.table(moved).with_columns(span=moved)
+def moved_calls(attribution: Attribution) -> pl.DataFrame:
+    """Return the times of each `span` that waited, or whose work was waited for."""
+    totals = attribution.totals
+    moved = np.flatnonzero((totals.waited_ns | totals.charged_ns)[: len(attribution.timeline)])
+    return totals.table(moved).with_columns(span=moved)

@@ -1,4 +1,4 @@
-"""Where each span goes in a picture of time: on which line, and how deep."""
+"""Decides where each span goes on a timeline: on which line, and at what depth."""
 
 import heapq
 from collections.abc import Mapping
@@ -23,10 +23,11 @@ _ROLE_NAMES = {"main": "main thread", "backward": "autograd thread", "helper": "
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A line is one thread, stream or thread's fallbacks, over every part of the recording.
+    """The spans of a recording, each with its line.
 
-    `spans` has the recording's spans, in their own rows, and then the fallbacks, which have
-    no `track`. Each has a `line`. Lines have a `group` (a process or a device) and a `title`.
+    A line is one thread, one stream or one thread's fallbacks, over every part of the recording. It
+    has a `group` (a process or a device) and a `title`. `spans` has the recording's spans in their
+    own rows, followed by the fallbacks, which have no `track`.
     """
 
     spans: pl.DataFrame
@@ -34,7 +35,7 @@ class Layout:
 
 
 def lay_out(recording: Recording) -> Layout:
-    """Lines come by rank, the host before its devices, the main thread first."""
+    """Return the layout. Lines come by rank, the host before its devices, the main thread first."""
     tracks = recording.tracks.with_columns(pl.col("role").cast(pl.String), is_fallback=False)
     spans = recording.spans.with_columns(pl.col("kind").cast(pl.Categorical), line="track")
     fallbacks = recording.tables.get(FALLBACK_SPANS)
@@ -60,22 +61,23 @@ def lay_out(recording: Recording) -> Layout:
     line_of_track = np.zeros(tracks.height, np.int32)
     for line, members in enumerate(lines["track"].to_list()):
         line_of_track[members] = line
-    ranked = lines["rank"].n_unique() > 1
+    several_ranks = lines["rank"].n_unique() > 1
     rows = lines.with_columns(nth=pl.int_range(pl.len()).over("rank", "device") + 1).to_dicts()
     return Layout(
         spans.with_columns(line=line_of_track[spans["line"].to_numpy()]),
         lines.drop("track", "is_fallback").with_columns(
-            group=pl.Series([_group(row, ranked=ranked) for row in rows], dtype=pl.String),
+            group=pl.Series(
+                [_group(row, several_ranks=several_ranks) for row in rows], dtype=pl.String
+            ),
             title=pl.Series([_title(row) for row in rows], dtype=pl.String),
         ),
     )
 
 
 def stacked(spans: pl.DataFrame) -> pl.DataFrame:
-    """Add a `lane` and a `depth`. Within a lane of a line, spans nest or do not touch.
+    """Add a `lane` and a `depth` to each span, such that spans in one lane nest or do not touch.
 
-    Lane 0 takes all that it can. A span that partly overlaps one there goes to the first
-    later lane that is free.
+    Lane 0 takes all that it can. A span that partly overlaps one there goes to the first free lane.
     """
     line, start, end = (spans[name].to_numpy() for name in ("line", "start_ns", "end_ns"))
     order = np.lexsort((-end, start, line))
@@ -105,7 +107,7 @@ def _stack(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
 
 
 def _fallbacks(calls: pl.DataFrame, tracks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The calls as spans, and a track for each of their threads, numbered after `tracks`."""
+    """Return the calls as spans, and a track for each of their threads, numbered after `tracks`."""
     calls = calls.with_columns(pl.col("pid", "tid").cast(pl.String).fill_null(""))
     ranks = tracks.filter(pl.col("device").is_null()).select("pid", "rank").unique("pid")
     threads = (
@@ -131,8 +133,8 @@ def _fallbacks(calls: pl.DataFrame, tracks: pl.DataFrame) -> tuple[pl.DataFrame,
     return spans, threads.drop("line")
 
 
-def _group(line: Mapping[str, Any], *, ranked: bool) -> str:
-    rank = f"rank {line['rank']}, " * ranked
+def _group(line: Mapping[str, Any], *, several_ranks: bool) -> str:
+    rank = f"rank {line['rank']}, " if several_ranks else ""
     if line["device"] is None:
         return f"{rank}process {line['pid']}"
     return f"{rank}device {line['device']}" + (f" ({line['label']})" if line["label"] else "")

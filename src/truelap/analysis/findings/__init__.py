@@ -1,24 +1,26 @@
-"""What to change. One file a rule, and one line here."""
+"""The findings: what to change in a program. Each rule is one module, and one line here."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import get_type_hints
 
+import polars as pl
+
+from truelap.analysis.core.analysis import Analysis, Table
 from truelap.analysis.findings import (
     compiling,
+    fallback,
     hidden_wait,
     input_bound,
     launch_bound,
     pageable_copy,
     start_up,
+    straggler,
     uneven_steps,
     unexplained_wait,
 )
 from truelap.analysis.findings.finding import Finding
+from truelap.analysis.tables.caveats import first_of_each
 
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
-
-RULES: tuple[Callable[["Tables"], Iterable[Finding]], ...] = (
+RULES = (
     hidden_wait.find,
     input_bound.find,
     launch_bound.find,
@@ -28,4 +30,29 @@ RULES: tuple[Callable[["Tables"], Iterable[Finding]], ...] = (
     unexplained_wait.find,
     uneven_steps.find,
 )
-"""The rules that look at one rank's timeline."""
+"""The rules that look at one rank at a time, and may use its spans."""
+JOB_RULES = (straggler.find, fallback.find)
+"""The rules that look at the merged tables of all ranks."""
+
+
+def _rank_findings(analysis: Analysis) -> pl.DataFrame:
+    found = [vars(finding) for rule in RULES for finding in rule(analysis)]
+    return pl.DataFrame(found, get_type_hints(Finding))
+
+
+def _merge(stacked: pl.DataFrame) -> pl.DataFrame:
+    """Keep the costliest of like findings. Ranks run side by side, so their costs do not add up."""
+    by_cost = stacked.sort("cost_ns", descending=True, maintain_order=True)
+    return first_of_each(by_cost, ["kind", "subject"], "evidence")
+
+
+def _finding_table(analysis: Analysis) -> pl.DataFrame:
+    found = [Finding(**row) for row in analysis[RANK_FINDINGS].iter_rows(named=True)]
+    found += (finding for rule in JOB_RULES for finding in rule(analysis))
+    found.sort(key=lambda finding: (-finding.cost_ns, finding.kind, finding.evidence))
+    schema = {"kind": str, "message": str, "cost_ns": int, "source": str, "rank": int}
+    return pl.DataFrame({key: [getattr(each, key) for each in found] for key in schema}, schema)
+
+
+RANK_FINDINGS = Table("rank_findings", _rank_findings, merge=_merge, cached=True)
+FINDINGS = Table("findings", _finding_table, key="findings")

@@ -1,31 +1,29 @@
-"""Compiling, or compiling again, falls inside the measured range."""
+"""Finds compilation, and repeated compilation, inside the recorded range."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from truelap.analysis.core.activity import times_of
+from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.names import short_name
 from truelap.base.units import duration, share
 from truelap.model.kinds import COMPILE, Kind
 
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
-
-_AGAIN_AND_AGAIN = 3
+_MIN_COMPILATIONS = 3
 
 
-def find(tables: "Tables") -> Iterator[Finding]:
-    """A function that keeps compiling is a fault. One compilation is only in the way."""
-    timeline = tables.books.timeline
+def find(analysis: Analysis) -> Iterator[Finding]:
+    """Yield `recompile` for each function that keeps compiling, and `compile` for the rest."""
+    timeline = analysis.attribution.timeline
     rows = timeline.rows(Kind.OPERATOR)
     rows = rows[(timeline.column("name", rows) == COMPILE).to_numpy()]
     calls = pl.DataFrame(
         {
             "function": timeline.column("name", timeline.operators.parents(rows)).cast(pl.String),
-            "source": tables.books.places.sources(rows),
+            "source": analysis.attribution.locations.sources(rows),
             "ns": timeline.lengths(rows),
         }
     )
@@ -34,11 +32,11 @@ def find(tables: "Tables") -> Iterator[Finding]:
         calls.drop_nulls("function")
         .group_by("function", "source", maintain_order=True)
         .agg(times=pl.len(), again=pl.col("ns").slice(1).sum())
-        .filter(pl.col("times") >= _AGAIN_AND_AGAIN)
+        .filter(pl.col("times") >= _MIN_COMPILATIONS)
     )
     once = times_of(timeline, rows).ns
     for function, source, times, again in functions.iter_rows():
-        if matters(again, tables.wall_ns, 0.1):
+        if matters(again, analysis[WALL_NS], 0.1):
             once -= again
             yield Finding(
                 "recompile",
@@ -49,10 +47,10 @@ def find(tables: "Tables") -> Iterator[Finding]:
                 source=source,
                 subject=function,
             )
-    if matters(once, tables.wall_ns, 0.2):
+    if matters(once, analysis[WALL_NS], 0.2):
         yield Finding(
             "compile",
-            f"Compiling took {duration(once)}, {share(once, tables.wall_ns)} of the time, "
+            f"Compiling took {duration(once)}, {share(once, analysis[WALL_NS])} of the time, "
             "which a warmed-up program does not spend.",
             "Warm up before the measured range, or keep a compilation cache between runs.",
             cost_ns=once,

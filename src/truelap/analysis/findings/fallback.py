@@ -1,23 +1,21 @@
-"""A function missed its accelerator, or was compiled again."""
+"""Finds functions that missed their accelerator, or that torch.compile compiled again."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding
-from truelap.analysis.tables.fallbacks import REFUSED
+from truelap.analysis.tables.fallbacks import FALLBACKS, REFUSED
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration
 from truelap.model.fallbacks import Outcome
 
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
-
 _LONGEST_REASON = 160
 
 
-def find(tables: "Tables") -> Iterator[Finding]:
-    """Every fallback is one, however cheap: it is never what the program's author meant."""
-    for row in tables.fallbacks.iter_rows(named=True):
+def find(analysis: Analysis) -> Iterator[Finding]:
+    """Yield a finding for every fallback, however cheap, since no author intends one."""
+    for row in analysis[FALLBACKS].iter_rows(named=True):
         name = f"{short_name(row['name'])} ({row['system']})"
         if row["fallback_calls"]:
             why, source = _cause(row, *REFUSED)

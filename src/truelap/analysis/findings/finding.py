@@ -1,9 +1,6 @@
-"""A finding, and what makes a cost worth one."""
+"""What a finding is, and the test of whether a cost is large enough to deserve one."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-
-import polars as pl
 
 from truelap.base.units import duration
 
@@ -25,18 +22,11 @@ class Finding:
 
     @property
     def message(self) -> str:
-        """The evidence, the most that could be saved, and what to try."""
+        """The finding in words: its evidence, the most that could be saved, and what to try."""
         saving = f" Fixing it saves at most {duration(self.cost_ns)}." if self.cost_ns else ""
         return f"{self.evidence}{saving} {self.advice}"
 
 
 def matters(ns: int, wall_ns: int, share: float) -> bool:
-    """Whether a time is both a given share of the whole, and long enough to be more than noise."""
+    """Return whether a time is at least `share` of the whole, and too long to be mere noise."""
     return ns >= _SMALLEST_NS and ns >= share * wall_ns
-
-
-def finding_table(findings: Iterable[Finding]) -> pl.DataFrame:
-    """Findings by cost."""
-    schema = {"kind": str, "message": str, "cost_ns": int, "source": str, "rank": int}
-    ordered = sorted(findings, key=lambda it: (-it.cost_ns, it.kind, it.evidence))
-    return pl.DataFrame({key: [getattr(it, key) for it in ordered] for key in schema}, schema)

@@ -1,30 +1,28 @@
-"""A call looks slow only because it waits for earlier work."""
+"""Finds calls that look slow only because they wait for earlier device work."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from truelap.analysis.core.activity import device_busy
+from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.tables.waits import waiter
+from truelap.analysis.tables.threads import WALL_NS
+from truelap.analysis.tables.waits import WAITS, waiter
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration, share
-
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
 
 _MEANT_TO_WAIT = ("block_until_ready",)
 
 
-def find(tables: "Tables") -> Iterator[Finding]:
-    """An explicit synchronize hides nothing, so only waits inside operators count."""
-    idle = max(tables.wall_ns - device_busy(tables.books.timeline).ns, 0)
-    large = tables.waits.filter(20 * pl.col("waited_ns") >= tables.wall_ns)
+def find(analysis: Analysis) -> Iterator[Finding]:
+    """Yield the large waits inside operators. An explicit synchronize hides nothing."""
+    idle = max(analysis[WALL_NS] - device_busy(analysis.attribution.timeline).ns, 0)
+    large = analysis[WAITS].filter(20 * pl.col("waited_ns") >= analysis[WALL_NS])
     for wait in large.iter_rows(named=True):
         name, waited = waiter(wait), wait["waited_ns"]
         hidden = wait["stack"] and name not in _MEANT_TO_WAIT and 2 * waited > wait["blocked_ns"]
-        if not (hidden and matters(waited, tables.wall_ns, 0.05)):
+        if not (hidden and matters(waited, analysis[WALL_NS], 0.05)):
             continue
         cause = wait["on"][0]
         yield Finding(

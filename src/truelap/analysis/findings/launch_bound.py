@@ -1,17 +1,16 @@
-"""The device idles between many tiny kernels."""
+"""Finds a device that idles between many tiny kernels."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from truelap.analysis.core.activity import Times, device_busy, loading
+from truelap.analysis.core.activity import device_busy, loading
+from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.analysis.tables.threads import WALL_NS
+from truelap.base.intervals import IntervalSet
 from truelap.base.units import duration, share
 from truelap.model.kinds import Kind
-
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
 
 _MANY = 20
 _TINY_NS = 20_000
@@ -19,9 +18,9 @@ _LONGEST_GAP_NS = 1_000_000
 """After a longer gap, the host was doing something other than launching the next kernel."""
 
 
-def find(tables: "Tables") -> Iterator[Finding]:
-    """The gaps between kernels must outweigh the kernels."""
-    timeline = tables.books.timeline
+def find(analysis: Analysis) -> Iterator[Finding]:
+    """Yield a finding if the gaps between kernels are longer than the kernels."""
+    timeline = analysis.attribution.timeline
     kernels = timeline.rows(Kind.KERNEL)
     if len(kernels) < _MANY:
         return
@@ -29,13 +28,13 @@ def find(tables: "Tables") -> Iterator[Finding]:
     busy = device_busy(timeline)
     start, end = busy.end[:-1], busy.start[1:]
     short = end - start <= _LONGEST_GAP_NS
-    idle = (Times(start[short], end[short]) - loading(timeline)).ns
-    if typical <= _TINY_NS and idle > busy.ns and matters(idle, tables.wall_ns, 0.3):
+    idle = (IntervalSet(start[short], end[short]) - loading(timeline)).ns
+    if typical <= _TINY_NS and idle > busy.ns and matters(idle, analysis[WALL_NS], 0.3):
         yield Finding(
             "launch-bound",
             f"The host cannot launch work as fast as the device does it: between "
             f"{len(kernels):,} kernels of typically {duration(typical)}, the device sat idle for "
-            f"{duration(idle)}, {share(idle, tables.wall_ns)} of the time.",
+            f"{duration(idle)}, {share(idle, analysis[WALL_NS])} of the time.",
             "Launch fewer, larger kernels: a bigger batch, torch.compile or jax.jit, CUDA graphs.",
             cost_ns=idle,
         )

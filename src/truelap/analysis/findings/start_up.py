@@ -1,30 +1,28 @@
-"""The device's start-up falls inside the measured range."""
+"""Finds the device's start-up inside the recorded range."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from truelap.analysis.core.activity import device_busy, times_of
+from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.units import counted, duration
 from truelap.model.kinds import Kind
-
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
 
 _SETTING_UP_NS = 50_000_000
 """A runtime call this long that waits for no work is making a context or loading a library."""
 
 
-def find(tables: "Tables") -> Iterator[Finding]:
-    """Start-up shows as a few very long runtime calls that do not block."""
-    timeline = tables.books.timeline
+def find(analysis: Analysis) -> Iterator[Finding]:
+    """Yield a finding if a few very long runtime calls, which wait for no work, take much time."""
+    timeline = analysis.attribution.timeline
     calls = timeline.rows(Kind.RUNTIME, Kind.LAUNCH, Kind.ALLOC, Kind.FREE)
     calls = calls[timeline.lengths(calls) >= _SETTING_UP_NS]
-    calls = np.setdiff1d(calls, tables.books.blocking.span)
+    calls = np.setdiff1d(calls, analysis.attribution.blocking.span)
     ns = (times_of(timeline, calls) - device_busy(timeline)).ns
-    if not matters(ns, tables.wall_ns, 0.1):
+    if not matters(ns, analysis[WALL_NS], 0.1):
         return
     longest = calls[[timeline.lengths(calls).argmax()]]
     yield Finding(
@@ -34,5 +32,5 @@ def find(tables: "Tables") -> Iterator[Finding]:
         "the operators that made them.",
         "Run a few steps before the measured range.",
         cost_ns=ns,
-        source=tables.books.places.sources(longest)[0],
+        source=analysis.attribution.locations.sources(longest)[0],
     )

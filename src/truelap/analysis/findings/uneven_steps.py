@@ -1,26 +1,23 @@
-"""Some steps take far longer than the others."""
+"""Finds steps that take far longer than the others."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.tables.steps import PHASES, launched_ns
+from truelap.analysis.tables.steps import PHASES, STEPS, launched_ns
 from truelap.base.names import short_name
 from truelap.base.units import duration
-
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
 
 _FEWEST_STEPS = 4
 _SLOW = 1.5
 
 
-def find(tables: "Tables") -> Iterator[Finding]:
-    """Name the slowest step, and the phase in which it lost the time."""
-    steps = tables.steps
+def find(analysis: Analysis) -> Iterator[Finding]:
+    """Yield a finding that names the slowest step, and the phase in which it lost the time."""
+    steps = analysis[STEPS]
     if steps.height < _FEWEST_STEPS:
         return
     typical = steps.select(pl.col("^.*_ns$").median()).row(0, named=True)
@@ -29,7 +26,9 @@ def find(tables: "Tables") -> Iterator[Finding]:
     if typical["device_idle_ns"] is not None:
         # A step that only waits for the work of those before it loses nothing.
         idle = (slow["device_idle_ns"] - typical["device_idle_ns"]).clip(0).sum()
-        excess = min(excess, int(idle) + _excess(pl.Series(launched_ns(tables.books.timeline))))
+        excess = min(
+            excess, int(idle) + _excess(pl.Series(launched_ns(analysis.attribution.timeline)))
+        )
     if not matters(excess, int(steps["time_ns"].sum()), 0.15):
         return
     worst = slow.sort("time_ns", maintain_order=True).row(-1, named=True)

@@ -1,18 +1,27 @@
-"""One rank's compute and communication, and the collectives that it took part in."""
+"""The tables of a rank's compute and communication, and of the collectives that it took part in."""
 
-from os.path import basename
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import Times, named, on_main, times_of
-from truelap.analysis.core.attribution import Books
-from truelap.analysis.core.host_slices import OUTSIDE
+from truelap.analysis.core.activity import named, on_main, times_of
+from truelap.analysis.core.analysis import (
+    Analysis,
+    Column,
+    Table,
+    Unit,
+    keep_ranks_apart,
+    sum_within_ranks,
+)
 from truelap.analysis.core.timeline import Timeline
-from truelap.analysis.tables.operators import ranked, row_names
+from truelap.analysis.tables.caveats import note_table
+from truelap.analysis.tables.operators import row_names
+from truelap.analysis.tables.threads import WALL_NS
 from truelap.analysis.tables.waits import outermost_names
 from truelap.base.intervals import NONE, Ints
 from truelap.model.kinds import MARKS, TIMED_WORK, Kind
+from truelap.model.notes import Note
 from truelap.model.recording import matching
 
 COMMUNICATION = (
@@ -23,53 +32,59 @@ COMMUNICATION = (
 
 _COMMUNICATES = r"^(record_param_comms|c10d::|_c10d_functional::|symm_mem::)"
 _ON_THE_HOST = r"^(gloo|mpi|ucc):"
-_SAMPLE_HOLDS_NS = 5_000_000
+_MAX_COLLECTIVES = 5_000
 
 
-def communication(books: Books, pattern: str | None) -> Ints:
-    """Communication kernels or, where there are none, the collectives that ran on the host."""
-    timeline = books.timeline
-    work = timeline.work
+def _communication_rows(analysis: Analysis) -> Ints:
+    """Return the communication kernels or, if there are none, the host's collectives."""
+    attribution, pattern = analysis.attribution, analysis.communication
+    timeline, work = attribution.timeline, attribution.timeline.work
     found = matching(timeline.column("name", work), pattern or COMMUNICATION)
     if pattern is None:
-        found |= matching(row_names(timeline, books.launcher), _COMMUNICATES)
+        found |= matching(row_names(timeline, attribution.launcher), _COMMUNICATES)
     kernels: Ints = work[found & (timeline.kind[work] == Kind.KERNEL)]
     return kernels if len(kernels) else host_collectives(timeline)
 
 
 def host_collectives(timeline: Timeline) -> Ints:
-    """The collectives of a back end that runs them on threads of its own."""
+    """Return the collectives of a back end, such as Gloo, that runs them on host threads."""
     return named(timeline, timeline.rows(*MARKS), _ON_THE_HOST)
 
 
-def breakdown(books: Books, talking: Ints, wall_ns: int) -> dict[str, int]:
-    """Compute is device work, or else the main thread's operators. Overlap is in both."""
-    timeline = books.timeline
+def _rank_times(analysis: Analysis) -> pl.DataFrame:
+    """Return the rank's compute, communication and idle time. Their overlap counts in both.
+
+    Compute is device work or, without a device, the main thread's operators.
+    """
+    timeline, wall_ns = analysis.attribution.timeline, analysis[WALL_NS]
+    rows = analysis[_ROWS]
     work = timeline.rows(*TIMED_WORK)
     if not len(work):
         work = on_main(timeline, timeline.rows(Kind.OPERATOR))
-    compute, talk = times_of(timeline, np.setdiff1d(work, talking)), times_of(timeline, talking)
-    return {
+    compute, communication = times_of(timeline, np.setdiff1d(work, rows)), times_of(timeline, rows)
+    times = {
         "wall_ns": wall_ns,
         "compute_ns": compute.ns,
-        "communication_ns": talk.ns,
-        "overlap_ns": (compute & talk).ns,
-        "idle_ns": wall_ns - (compute | talk).ns,
+        "communication_ns": communication.ns,
+        "overlap_ns": (compute & communication).ns,
+        "idle_ns": wall_ns - (compute | communication).ns,
     }
+    return pl.DataFrame(times)
 
 
-def collective_table(books: Books, talking: Ints) -> pl.DataFrame:
-    """A rank's collectives in the order of their launch, with the call that waited most for each.
+def _collective_table(analysis: Analysis) -> pl.DataFrame:
+    """Return a rank's collectives in launch order, each with the call that waited most.
 
-    One that was launched before the recording is left out: other ranks may not have it.
+    One that was launched before the recording is left out, because other ranks may not have it.
     """
-    timeline, charges = books.timeline, books.charges
+    attribution, rows = analysis.attribution, analysis[_ROWS]
+    timeline, charges = attribution.timeline, attribution.charges
     launches = pl.DataFrame({"row": timeline.work, "launch": timeline.launch})
-    waiting = timeline.call_around(books.blocking.span)[charges.call]
+    waiting = timeline.call_around(attribution.blocking.span)[charges.call]
     waits = (
         pl.DataFrame({"row": timeline.work[charges.work], "call": waiting})
         .with_columns(waited_ns=charges.end - charges.start)
-        .filter(pl.col("row").is_in(pl.Series(talking).implode()))
+        .filter(pl.col("row").is_in(pl.Series(rows).implode()))
         .group_by("row", "call")
         .agg(pl.sum("waited_ns"))
         .sort("waited_ns", "call")
@@ -77,7 +92,7 @@ def collective_table(books: Books, talking: Ints) -> pl.DataFrame:
     )
     waiter, waiter_ns = outermost_names(timeline, waits["call"].to_numpy())
     table = (
-        pl.DataFrame({"row": talking.astype(np.int32)})
+        pl.DataFrame({"row": rows.astype(np.int32)})
         .join(launches, on="row", how="left")
         .with_columns(pl.col("launch").fill_null(pl.col("row")))
         .filter(pl.col("launch") != NONE)
@@ -96,38 +111,35 @@ def collective_table(books: Books, talking: Ints) -> pl.DataFrame:
     ).sort("launched_ns", "start_ns")
 
 
-def doing(books: Books, windows: Times) -> list[tuple[str, int]]:
-    """What the host threads did in some stretches of the recording's own time, most first.
-
-    The innermost scope says more than the many small operators in it, where there is one.
-    """
-    timeline, slices = books.timeline, books.slices
-    start, length = slices.edges[:-1], np.diff(slices.edges)
-    counted = (slices.owner != NONE) & timeline.has_role("main")[timeline.track_at(start)]
-    start, length, owner = start[counted], length[counted], slices.owner[counted]
-    recorded = timeline.on_the_clock(start)
-    scope = timeline.nest(Kind.ANNOTATION, Kind.LAP).at(start)
-    names = timeline.column("name", scope).fill_null(row_names(timeline, owner))
-    end = recorded + length
-    bare = (scope == NONE) & ((owner == OUTSIDE) | np.isin(owner, timeline.rows(Kind.STEP)))
-    tables = (
-        pl.DataFrame({"name": names, "ns": windows.within(recorded, end)}).filter(~bare),
-        _in_python(timeline, windows & Times.of(recorded[bare], end[bare])),
-        pl.DataFrame({"name": "[not recorded]", "ns": (windows - Times.of(recorded, end)).ns}),
-    )
-    table = pl.concat(it.cast({"name": pl.String, "ns": pl.Int64}) for it in tables)
-    return ranked(table.group_by("name").sum().filter(pl.col("ns") > 0), "ns").rows()
+def _cap_note(analysis: Analysis) -> Iterator[Note]:
+    if analysis[_ALL_COLLECTIVES].height > _MAX_COLLECTIVES:
+        message = f"Only the first {_MAX_COLLECTIVES:,} collectives were matched across ranks."
+        yield Note("capped", message)
 
 
-def _in_python(timeline: Timeline, times: Times) -> pl.DataFrame:
-    """Stretches outside all operators and scopes, each named after the line at its middle."""
-    frames = on_main(timeline, timeline.rows(Kind.FRAME))
-    lines = pl.DataFrame([timeline.column(it, frames) for it in ("start_ns", "end_ns", "source")])
-    stretches = pl.DataFrame({"at": (times.start + times.end) // 2, "ns": times.end - times.start})
-    found = stretches.join_asof(
-        lines.drop_nulls().sort("start_ns"), left_on="at", right_on="start_ns"
-    )
-    is_near = pl.col("at") <= pl.col("end_ns") + _SAMPLE_HOLDS_NS
-    sources = found.group_by(pl.when(is_near).then("source")).agg(pl.sum("ns"))
-    rows = [("Python" + (f" at {basename(it)}" if it else ""), ns) for it, ns in sources.rows()]
-    return pl.DataFrame(rows, {"name": str, "ns": int}, orient="row")
+def _rank_table(analysis: Analysis) -> pl.DataFrame:
+    if not analysis.is_merged:
+        return pl.DataFrame()
+    return analysis[RANK_TIMES].select("rank", pl.exclude("rank"))
+
+
+_ROWS = Table("communication_rows", _communication_rows)
+_ALL_COLLECTIVES = Table("all_collectives", _collective_table)
+COLLECTIVES = Table(
+    "collectives",
+    lambda analysis: analysis[_ALL_COLLECTIVES].head(_MAX_COLLECTIVES),
+    merge=keep_ranks_apart,
+    cached=True,
+)
+COLLECTIVE_NOTES = note_table("collective_notes", _cap_note)
+RANK_TIMES = Table("rank_times", _rank_times, merge=sum_within_ranks(), cached=True)
+RANKS = Table(
+    "ranks",
+    _rank_table,
+    key="ranks",
+    title="Ranks",
+    columns=(
+        Column("name", "rank", Unit.TEXT),
+        *(Column(f"{name}_ns", name) for name in ("compute", "communication", "overlap", "idle")),
+    ),
+)

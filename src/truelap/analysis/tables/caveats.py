@@ -1,12 +1,12 @@
-"""Notes on what a recording leaves true time unable to say."""
+"""The notes that say what is missing from a recording, and what that means for its figures."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.attribution import Books
-from truelap.analysis.tables.waits import waiter
+from truelap.analysis.core.analysis import Analysis, Table
+from truelap.analysis.tables.waits import WAITS, waiter
 from truelap.base.intervals import NONE
 from truelap.base.units import counted, duration
 from truelap.model.kinds import Kind
@@ -15,9 +15,10 @@ from truelap.model.notes import Note
 _WORTH_A_NOTE_NS = 1_000_000
 
 
-def caveats(books: Books, waits: pl.DataFrame) -> Iterator[Note]:
-    """What is missing from the recording, and what follows from that."""
-    timeline = books.timeline
+def _caveats(analysis: Analysis) -> Iterator[Note]:
+    """Yield a note for each thing that the recording lacks."""
+    attribution, waits = analysis.attribution, analysis[WAITS]
+    timeline = attribution.timeline
     launches = len(timeline.rows(Kind.LAUNCH))
     if launches and not len(timeline.work):
         yield Note(
@@ -38,7 +39,7 @@ def caveats(books: Books, waits: pl.DataFrame) -> Iterator[Note]:
             "see the row [launch not recorded].",
         )
     unexplained = int(waits["unexplained_ns"].sum())
-    if unexplained >= _WORTH_A_NOTE_NS and 20 * unexplained >= books.ledger.self_ns.sum():
+    if unexplained >= _WORTH_A_NOTE_NS and 20 * unexplained >= attribution.totals.self_ns.sum():
         worst = waits.sort("unexplained_ns", descending=True, maintain_order=True).row(
             0, named=True
         )
@@ -48,3 +49,26 @@ def caveats(books: Books, waits: pl.DataFrame) -> Iterator[Note]:
             f"{duration(worst['unexplained_ns'])} of it in {waiter(worst)}. That time stays with "
             "the caller. The work may predate the trace or belong to another process.",
         )
+
+
+def first_of_each(stacked: pl.DataFrame, keys: list[str], text: str) -> pl.DataFrame:
+    """Merge the ranks' rows that have the same keys into the first, and name its rank in `text`."""
+    rows = []
+    for _, alike in stacked.group_by(keys, maintain_order=True):
+        row, others = alike.row(0, named=True), alike["rank"].n_unique() - 1
+        likewise = f" (and {counted(others, 'other')})" if others else ""
+        rows.append(row | {text: f"Rank {row['rank']}{likewise}: {row[text]}"})
+    return pl.DataFrame(rows, stacked.schema)
+
+
+def note_table(name: str, find: Callable[[Analysis], Iterable[Note]]) -> Table[pl.DataFrame]:
+    """Declare a table of notes about one rank. Ranks are merged into one note of each kind."""
+    return Table(
+        name,
+        lambda analysis: pl.DataFrame(map(vars, find(analysis)), {"kind": str, "message": str}),
+        merge=lambda stacked: first_of_each(stacked, ["kind"], "message").drop("rank"),
+        cached=True,
+    )
+
+
+CAVEATS = note_table("caveats", _caveats)

@@ -1,32 +1,48 @@
-"""What the devices did: their work by kind and by name, and their busy time."""
+"""The tables of what the devices did: their work by kind and by name, and their busy time."""
+
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.attribution import Books
-from truelap.analysis.core.timeline import Timeline
-from truelap.analysis.tables.operators import ranked, row_names
+from truelap.analysis.core.analysis import (
+    Analysis,
+    Column,
+    Table,
+    Unit,
+    largest_first,
+    sum_within_ranks,
+)
+from truelap.analysis.core.attribution import Attribution
+from truelap.analysis.tables.operators import CALLS, MAX, MEDIAN, row_names, view_table
+from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import covered_by_group
 from truelap.model.kinds import TIMED_WORK, Kind
 
 _LENGTH = pl.col("end_ns") - pl.col("start_ns")
 
 
-def work_totals(timeline: Timeline) -> dict[str, dict[str, int]]:
-    """The count and time of kernels, copies and memsets, and of any other category of work."""
+def _work_totals(analysis: Analysis) -> pl.DataFrame:
+    """Return the count and time of kernels, copies, memsets and any other category of work."""
+    timeline = analysis.attribution.timeline
     category = pl.when(kind=Kind.OTHER_WORK.label).then(pl.col("detail").cast(pl.String))
     totals = (
         timeline.spans.select("kind", "detail", "start_ns", "end_ns")[timeline.work]
         .group_by(key=category.fill_null(pl.col("kind").cast(pl.String)))
-        .agg(count=pl.len(), ns=_LENGTH.sum())
+        .agg(count=pl.len().cast(pl.Int64), ns=_LENGTH.sum())
         .sort("key")
     )
-    nothing = {kind.label: {"count": 0, "ns": 0} for kind in TIMED_WORK}
-    return nothing | {key: {"count": count, "ns": ns} for key, count, ns in totals.iter_rows()}
+    nothing = pl.DataFrame([(kind.label, 0, 0) for kind in TIMED_WORK], totals.schema, orient="row")
+    return _sum_by_kind(pl.concat([nothing, totals]))
 
 
-def device_table(timeline: Timeline) -> pl.DataFrame:
-    """One row for each device of each rank. Busy time is the union of its work."""
+def _sum_by_kind(totals: pl.DataFrame) -> pl.DataFrame:
+    return totals.group_by("key", maintain_order=True).agg(pl.sum("count", "ns"))
+
+
+def _device_table(analysis: Analysis) -> pl.DataFrame:
+    """Return a row for each device. Its busy time is the union of its work."""
+    timeline = analysis.attribution.timeline
     rows = timeline.rows(*TIMED_WORK)
     track = timeline.track[rows]
     start, end = timeline.times_in_part(rows)
@@ -35,20 +51,21 @@ def device_table(timeline: Timeline) -> pl.DataFrame:
     group = tracks["group"].to_numpy()[track[order]]
     busy = covered_by_group(group, start[order], end[order], tracks.height)
     devices = tracks[np.unique(track)].unique("group", maintain_order=True).sort("group")
+    busy = busy[devices["group"].to_numpy()]
     return devices.select(
-        "rank", "device", busy_ns=busy[devices["group"].to_numpy()], name=pl.col("label")
+        "rank", "device", busy_ns=busy, idle_ns=analysis[WALL_NS] - busy, name=pl.col("label")
     )
 
 
-def kernel_table(books: Books) -> pl.DataFrame:
-    """One row for each name of device work. Its true time is how long the host waited for it."""
-    timeline = books.timeline
+def _kernel_table(attribution: Attribution) -> pl.DataFrame:
+    """Return a row for each name of device work, with the operator that launched most of it."""
+    timeline = attribution.timeline
     work = timeline.spans[timeline.work].select(
         "name",
         "kind",
-        op=row_names(timeline, books.launcher),
+        op=row_names(timeline, attribution.launcher),
         device_ns=_LENGTH,
-        true_ns=books.waited_for,
+        true_ns=attribution.waited_for,
     )
     launchers = (
         work.group_by("name", "op")
@@ -65,4 +82,42 @@ def kernel_table(books: Books) -> pl.DataFrame:
         max_ns=pl.col("device_ns").max(),
     )
     table = table.join(launchers, on="name").cast(dict.fromkeys(["name", "kind", "op"], pl.String))
-    return ranked(table, "device_ns")
+    return largest_first(table, "device_ns")
+
+
+DEVICE_WORK = Table(
+    "device_work",
+    _work_totals,
+    merge=_sum_by_kind,
+    cached=True,
+    key="device_work",
+    to_json=lambda rows: {key: {"count": count, "ns": ns} for key, count, ns in rows.iter_rows()},
+)
+DEVICES = Table(
+    "devices",
+    _device_table,
+    merge=sum_within_ranks("device", "name"),
+    cached=True,
+    key="devices",
+    title="Devices",
+    columns=(
+        Column("name", "device", Unit.TEXT),
+        Column("busy_ns", "busy"),
+        Column("share", "share", Unit.SHARE),
+        Column("idle_ns", "idle"),
+    ),
+)
+KERNELS = view_table(
+    "kernel",
+    _kernel_table,
+    "Device work",
+    "name",
+    columns=(
+        Column("device_ns", "device", meaning="How long it ran."),
+        Column("share", "share", Unit.SHARE, "Its part of all the device time."),
+        CALLS,
+        replace(MEDIAN, extra=False),
+        Column("true_ns", "true", meaning="How long the host waited for it."),
+        MAX,
+    ),
+)

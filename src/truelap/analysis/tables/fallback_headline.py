@@ -1,4 +1,4 @@
-"""What fell back, in a sentence or three."""
+"""The sentences of a profile's summary that are about fallbacks."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ _LONGEST_REASON = 160
 
 
 def fallback_headline(fallbacks: pl.DataFrame) -> str:
-    """What fell back, in a sentence, or nothing if no accelerator was seen."""
+    """Return what fell back in words, or "" if no accelerator was seen."""
     if fallbacks.is_empty():
         return ""
     return " ".join([*_verdict(fallbacks), *_not_covered(fallbacks), *_compiling(fallbacks)])
@@ -60,7 +60,7 @@ def _not_covered(table: pl.DataFrame) -> Iterator[str]:
         several = table.filter(pl.col("not_covered_calls") > 0).height > 1
         yield (
             f"{lead['system']} does not cover {short_name(lead['name'])}"
-            f"{' and others' * several}: {counted(count, 'call')}, "
+            f"{' and others' if several else ''}: {counted(count, 'call')}, "
             f"{duration(_total(table, 'not_covered_ns'))}."
         )
 

@@ -1,9 +1,13 @@
-"""What was accelerated, and what fell back."""
+"""The tables of what was accelerated and what fell back, and the gate on fallbacks."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Any
 
 import polars as pl
 
+from truelap.analysis.core.analysis import Table
+from truelap.base.units import counted
 from truelap.model.fallbacks import CALLS, Outcome
 from truelap.model.recording import Recording
 
@@ -11,6 +15,7 @@ _CALLS = pl.Schema(
     dict.fromkeys(("system", "name", "outcome", "reason", "source", "fast", "slow"), pl.String())
     | {"calls": pl.Int64(), "ns": pl.Int64()}
 )
+_MAX_CAUSES = 5
 _FELL_BACK = (Outcome.FALLBACK, Outcome.UNAVAILABLE)
 _COMPILED = (Outcome.COMPILE, Outcome.RECOMPILE)
 
@@ -42,8 +47,8 @@ _CAUSE = pl.Struct(
 )
 
 
-def fallback_table(recording: Recording) -> pl.DataFrame:
-    """One row for each function of each system, by the time lost to fallbacks."""
+def _fallback_table(recording: Recording) -> pl.DataFrame:
+    """Return a row for each function of each system, by the time lost to fallbacks."""
     calls = _calls(recording)
     table = calls.group_by("system", "name").agg(
         **_FIGURES,
@@ -60,8 +65,8 @@ def fallback_table(recording: Recording) -> pl.DataFrame:
     )
 
 
-def fallback_line_table(recording: Recording) -> pl.DataFrame:
-    """One row for each line of the user's program that made a call, in the order of the source."""
+def _line_table(recording: Recording) -> pl.DataFrame:
+    """Return a row for each of the user's lines that made a call, in the order of the source."""
     sides = ("accelerated", "fallback", "not_covered", "on_purpose")
     lines = (
         _calls(recording)
@@ -92,7 +97,7 @@ def _calls(recording: Recording) -> pl.DataFrame:
 
 
 def _causes(calls: pl.DataFrame) -> dict[tuple[str, str], list[dict[str, Any]]]:
-    """For each function, why calls were not accelerated, fallbacks and the costliest first."""
+    """Return why each function's calls were not accelerated, fallbacks and the costliest first."""
     unremarkable = [Outcome.ACCELERATED.value, Outcome.COMPILE.value, Outcome.COPY.value]
     is_break = pl.col("outcome") == Outcome.GRAPH_BREAK.value
     is_refused = pl.col("outcome").is_in([it.value for it in REFUSED])
@@ -108,3 +113,40 @@ def _causes(calls: pl.DataFrame) -> dict[tuple[str, str], list[dict[str, Any]]]:
         cause = {"kind": kind, "reason": reason, "source": source, "count": count, "ns": ns}
         causes.setdefault((system, name), []).append(cause)
     return causes
+
+
+def refused_fallbacks(table: pl.DataFrame, allow: Iterable[str]) -> str:
+    """Return a message that lists the fallbacks not in `allow`, or "" if there are none."""
+    patterns = [allow] if isinstance(allow, str) else list(allow)
+    lines, functions = [], 0
+    for row in table.iter_rows(named=True):
+        causes = [cause for cause in row["causes"] if cause["kind"] in REFUSED]
+        if not causes or any(_allows(it, row["system"], row["name"]) for it in patterns):
+            continue
+        functions += 1
+        lines.append(f"  {row['name']} ({row['system']}), {counted(row['fallback_calls'], 'call')}")
+        causes = [cause for cause in causes if cause["reason"]] or causes
+        for cause in causes[:_MAX_CAUSES]:
+            where = f"{cause['source']}: " if cause["source"] else ""
+            lines.append(f"    {where}{cause['reason'] or 'no reason was given'}")
+        if rest := causes[_MAX_CAUSES:]:
+            lines.append(f"    and {counted(len(rest), 'other reason')}")
+    if not functions:
+        return ""
+    advice = "To accept one, name it in --allow, or in `allow` from Python."
+    return "\n".join([f"{counted(functions, 'function')} fell back:", *lines, advice])
+
+
+def _allows(pattern: str, system: str, name: str) -> bool:
+    """Match a glob against a function's name, its class and its system."""
+    spellings = (name, name.rpartition(".")[0] or name, system, f"{system}:{name}")
+    return any(it == pattern or fnmatchcase(it, pattern) for it in spellings)
+
+
+FALLBACKS = Table("fallbacks", lambda analysis: _fallback_table(analysis.outline), key="fallbacks")
+FALLBACK_LINES: Table[pl.DataFrame] = Table(
+    "fallback_lines",
+    lambda analysis: _line_table(analysis.outline),
+    key="fallback_lines",
+    in_json=lambda analysis, view: view.by == "line" and not analysis[FALLBACK_LINES].is_empty(),
+)

@@ -1,11 +1,13 @@
-"""An ONNX model's nodes."""
+"""The tables that only an ONNX Runtime profile has: its nodes, sessions and events."""
 
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
 
-from truelap.analysis.core.attribution import Books
-from truelap.analysis.tables.operators import FIGURES, operator_calls, tally, with_span_column
+from truelap.analysis.core.analysis import Analysis, Table
+from truelap.analysis.core.timeline import NODE
+from truelap.analysis.tables.operators import FIGURES, operator_calls, sum_calls, with_span_column
 from truelap.base.units import counted, duration
 from truelap.model.onnx.sessions import EVENTS, FIRST_RUNS, SESSIONS, UNNAMED
 from truelap.model.recording import Recording
@@ -26,32 +28,29 @@ _FIRST_RUNS = pl.Schema(
 _ALWAYS = ("category", "name", "start_ns", "duration_ns", "run", "node", "op_name", "provider")
 
 
-def node_table(books: Books) -> pl.DataFrame:
-    """One row for each node. Its shapes and bytes are those of its last call."""
-    if "onnx_node" not in books.timeline.spans:
+def _node_table(analysis: Analysis) -> pl.DataFrame:
+    """Return a row for each node. Its shapes and bytes are those of its last call."""
+    if not has_sessions(analysis) or NODE not in analysis.recording.spans:
         return _NODES.to_frame()
-    calls = operator_calls(books).rename({"name": "op"})
-    for column, alias in (("onnx_node", "name"), ("provider", "provider"), ("model", "model")):
-        calls = with_span_column(books, calls, column, alias)
+    attribution = analysis.attribution
+    calls = operator_calls(attribution).rename({"name": "op"})
+    for column, alias in ((NODE, "name"), ("provider", "provider"), ("model", "model")):
+        calls = with_span_column(attribution, calls, column, alias)
     calls = calls.drop_nulls("name")
-    last = books.timeline.spans[calls["owner"]].select(
+    last = attribution.timeline.spans[calls["owner"]].select(
         *(calls[key].cast(pl.String) for key in _KEYS), "outputs", *_BYTES, inputs="detail"
     )
     return (
-        tally(books.timeline, calls, _KEYS)
+        sum_calls(attribution.timeline, calls, _KEYS)
         .join(last.unique(_KEYS, keep="last"), on=_KEYS, nulls_equal=True, maintain_order="left")
         .select(*_NODES)
         .cast(_NODES)
     )
 
 
-def nodes_of_each_type(nodes: pl.DataFrame) -> dict[str, int]:
-    """How many nodes stand behind each row of the operator table."""
-    return dict(nodes.group_by("op", maintain_order=True).len().iter_rows())
-
-
-def first_run_table(recording: Recording, nodes: pl.DataFrame) -> pl.DataFrame:
-    """The nodes, by their mean time in a run, of each model that has none in `nodes`."""
+def _first_run_table(analysis: Analysis) -> pl.DataFrame:
+    """Return the nodes of each model that ran only before the window, by time in a run."""
+    recording, nodes = analysis.outline, analysis[NODES]
     rows = recording.tables.get(FIRST_RUNS, _FIRST_RUNS.to_frame()).select(*_FIRST_RUNS)
     return (
         rows.cast(_FIRST_RUNS)
@@ -62,31 +61,8 @@ def first_run_table(recording: Recording, nodes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def by_type(first_runs: pl.DataFrame) -> pl.DataFrame:
-    """The same by operator type."""
-    types = first_runs.group_by(name="op", maintain_order=True).agg(pl.col("run_ns").sum())
-    return types.sort("run_ns", descending=True, maintain_order=True)
-
-
-def onnx_data(recording: Recording, nodes: pl.DataFrame) -> dict[str, Any]:
-    """The keys that an ONNX profile adds to the JSON, or none for any other profile."""
-    data: dict[str, Any] = {}
-    if FIRST_RUNS in recording.tables:
-        data["first_runs"] = first_run_table(recording, nodes).to_dicts()
-    if SESSIONS not in recording.tables:
-        return data
-    data |= {
-        "nodes": nodes.to_dicts(),
-        "node_counts": nodes_of_each_type(nodes),
-        "sessions": recording.tables[SESSIONS].to_dicts(),
-    }
-    if measured := recording.metadata.get("onnx"):
-        data |= {"onnx": measured, "batches": measured["batches"]}
-    return data
-
-
 def latency_headline(recording: Recording) -> str:
-    """How long a run takes, where truelap ran the model, and what the times after it are of."""
+    """Return the summary's sentence on how long a run takes, or "" if there is none."""
     if measured := recording.metadata.get("onnx"):
         batch = f" at batch {measured['batch']:,}" if measured["batch"] else ""
         return (
@@ -99,10 +75,50 @@ def latency_headline(recording: Recording) -> str:
 
 
 def event_table(recording: Recording) -> pl.DataFrame:
-    """ONNX Runtime's events, flat, with a column for each argument that any of them has."""
+    """Return ONNX Runtime's events, with a column for each argument that any of them has."""
     if (events := recording.tables.get(EVENTS)) is None:
         return pl.DataFrame(
             schema={it: int if it.endswith(("_ns", "run")) else str for it in _ALWAYS}
         )
     kept = [it.name for it in events if it.name in _ALWAYS or it.null_count() < len(it)]
     return events.select(kept).with_columns(pl.col(pl.Categorical).cast(pl.String))
+
+
+def has_sessions(analysis: Analysis, *_: object) -> bool:
+    """Return whether the recording has a profile of an ONNX Runtime session."""
+    return SESSIONS in analysis.outline.tables
+
+
+def _of_sessions(key: str, compute: Callable[[Analysis], Any]) -> Table[Any]:
+    """Declare plain data that is in the JSON of an ONNX profile, unless it is None."""
+    return Table(
+        key,
+        compute,
+        key=key,
+        to_json=lambda data: data,
+        in_json=lambda analysis, _: has_sessions(analysis) and compute(analysis) is not None,
+    )
+
+
+NODES = Table("nodes", _node_table, cached=True, key="nodes", in_json=has_sessions, by="node")
+FIRST_RUN_NODES = Table(
+    "first_runs",
+    _first_run_table,
+    key="first_runs",
+    in_json=lambda analysis, _: FIRST_RUNS in analysis.outline.tables,
+)
+NODE_COUNTS = _of_sessions(
+    "node_counts",
+    lambda analysis: dict(analysis[NODES].group_by("op", maintain_order=True).len().iter_rows()),
+)
+"""How many nodes stand behind each row of the operator table."""
+MEASURED = _of_sessions("onnx", lambda analysis: analysis.outline.metadata.get("onnx"))
+"""What `truelap onnx` measured with profiling off, or None."""
+ONNX_TABLES = (
+    FIRST_RUN_NODES,
+    NODES,
+    NODE_COUNTS,
+    _of_sessions("sessions", lambda analysis: analysis.outline.tables[SESSIONS].to_dicts()),
+    MEASURED,
+    _of_sessions("batches", lambda analysis: (analysis[MEASURED] or {}).get("batches")),
+)

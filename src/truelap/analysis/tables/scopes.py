@@ -1,18 +1,19 @@
-"""True time by scope, by module and by line: the same time as by operator, owned otherwise."""
+"""The tables that divide true time by scope, by module and by line, in place of by operator."""
 
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.attribution import Books, Ledger
-from truelap.analysis.core.host_slices import BACKWARD, OUTSIDE, UNLAUNCHED, Slices
+from truelap.analysis.core.attribution import Attribution, Totals
+from truelap.analysis.core.host_slices import BACKWARD, OUTSIDE, UNLAUNCHED, HostSlices
 from truelap.analysis.core.locations import Locate
 from truelap.analysis.tables.operators import (
     LAUNCH_NOT_RECORDED,
     WAITING_FOR_BACKWARD,
     call_table,
-    tally,
+    sum_calls,
+    view_table,
     without_step_number,
 )
 from truelap.base.intervals import NONE, Ints
@@ -24,72 +25,84 @@ OUTSIDE_MODULES = "[outside modules]"
 LINE_NOT_RECORDED = "[line not recorded]"
 
 GROUPING = (*MARKS, Kind.MODULE)
-"""Python frames are left out: the innermost is nearly always a framework's own."""
+"""The spans that count as scopes. Python frames do not: the innermost is usually a framework's."""
 
 
-def scope_table(books: Books) -> pl.DataFrame:
-    """One row for each scope's name. Only `host_ns` includes the scopes inside it."""
-    scopes = books.timeline.rows(*GROUPING)
-    names = renamed(books.timeline.column("name", scopes), without_step_number)
-    return _table(books, scope_ledger(books), scopes, names, OUTSIDE_SCOPES)
+def _scope_table(attribution: Attribution) -> pl.DataFrame:
+    """Return a row for each scope's name. Only `host_ns` includes the scopes inside it."""
+    scopes = attribution.timeline.rows(*GROUPING)
+    names = renamed(attribution.timeline.column("name", scopes), without_step_number)
+    return _table(attribution, scope_totals(attribution), scopes, names, OUTSIDE_SCOPES)
 
 
-def module_table(books: Books) -> pl.DataFrame:
-    """One row for each module, with the backward pass of its own operators."""
-    modules = books.timeline.rows(Kind.MODULE)
-    ledger = _ledger(books, modules, books.places.module_at)
+def _module_table(attribution: Attribution) -> pl.DataFrame:
+    """Return a row for each module, including the backward pass of its own operators."""
+    modules = attribution.timeline.rows(Kind.MODULE)
+    totals = _totals_by(attribution, modules, attribution.locations.module_at)
     names = renamed(
-        books.timeline.column("name", modules), lambda it: it.removeprefix("nn.Module: ")
+        attribution.timeline.column("name", modules), lambda it: it.removeprefix("nn.Module: ")
     )
-    return _table(books, ledger, modules, names, OUTSIDE_MODULES, timed=False)
+    return _table(attribution, totals, modules, names, OUTSIDE_MODULES, timed=False)
 
 
-def line_table(books: Books) -> pl.DataFrame:
-    """One row for each of the user's lines, with its `text`."""
-    timeline = books.timeline
+def _line_table(attribution: Attribution) -> pl.DataFrame:
+    """Return a row for each of the user's lines, with its `text`."""
+    timeline = attribution.timeline
     lines = np.flatnonzero(timeline.column("source").is_not_null().to_numpy())
-    ledger = _ledger(books, lines, books.places.line_at)
-    lines = lines[(ledger.self_ns[lines] > 0) | (ledger.device_ns[lines] > 0)]
+    totals = _totals_by(attribution, lines, attribution.locations.line_at)
+    lines = lines[(totals.self_ns[lines] > 0) | (totals.device_ns[lines] > 0)]
     sources = timeline.column("source", lines).cast(pl.Categorical)
     frames = lines[timeline.kind[lines] == Kind.FRAME]
     texts = pl.DataFrame(
         {"name": timeline.column("source", frames), "text": timeline.column("name", frames)}
     )
     texts = texts.unique("name", keep="first").cast(pl.String)
-    table = _table(books, ledger, lines, sources, LINE_NOT_RECORDED, timed=False)
+    table = _table(attribution, totals, lines, sources, LINE_NOT_RECORDED, timed=False)
     # A line is recorded in stretches, which are not its executions.
     table = table.drop("calls", "median_ns", "max_ns")
     return table.join(texts, on="name", how="left", maintain_order="left")
 
 
-def scope_ledger(books: Books) -> Ledger:
-    """The figures of each scope, less those of the scopes inside it."""
-    timeline = books.timeline
-    locate = partial(timeline.innermost_or_mains, timeline.nest(*GROUPING))
-    return _ledger(books, timeline.rows(*GROUPING), locate)
+def scope_totals(attribution: Attribution) -> Totals:
+    """Return the times of each scope, less those of the scopes inside it."""
+    timeline = attribution.timeline
+    locate = partial(timeline.innermost_or_on_main, timeline.nest(*GROUPING))
+    return _totals_by(attribution, timeline.rows(*GROUPING), locate)
 
 
-def _ledger(books: Books, owners: Ints, locate: Locate) -> Ledger:
-    timeline, launch = books.timeline, books.timeline.launch
+def _totals_by(attribution: Attribution, owners: Ints, locate: Locate) -> Totals:
+    """Add up the times when each instant and launch belongs to the span that `locate` finds."""
+    timeline, launch = attribution.timeline, attribution.timeline.launch
 
     def owner_at(time: Ints) -> Ints:
         found = locate(time)
         return np.where(found == NONE, OUTSIDE, found)
 
-    slices = books.slices.cut_at(timeline.start[owners], timeline.end[owners])
+    slices = attribution.slices.cut_at(timeline.start[owners], timeline.end[owners])
     keeps_owner = (slices.owner == NONE) | (slices.owner == BACKWARD)
     owner = np.where(keeps_owner, slices.owner, owner_at(slices.edges[:-1]))
     work_owner = np.where(launch == NONE, UNLAUNCHED, owner_at(timeline.start[launch]))
-    return books.post(Slices(slices.edges, owner), work_owner)
+    return attribution.totals_by(HostSlices(slices.edges, owner), work_owner)
 
 
 def _table(
-    books: Books, ledger: Ledger, rows: Ints, names: pl.Series, outside: str, *, timed: bool = True
+    attribution: Attribution,
+    totals: Totals,
+    rows: Ints,
+    names: pl.Series,
+    outside: str,
+    *,
+    timed: bool = True,
 ) -> pl.DataFrame:
     spare = {OUTSIDE: outside, BACKWARD: WAITING_FOR_BACKWARD, UNLAUNCHED: LAUNCH_NOT_RECORDED}
-    device_ns = ledger.device_ns
-    spare = {it: name for it, name in spare.items() if ledger.self_ns[it] or device_ns[it]}
+    device_ns = totals.device_ns
+    spare = {it: name for it, name in spare.items() if totals.self_ns[it] or device_ns[it]}
     names.append(interned(list(spare.values()), np.arange(len(spare))))
     owners = np.append(rows, list(spare)).astype(np.int32)
-    calls = call_table(ledger, owners, names).with_columns(timed=(owners >= 0) & timed)
-    return tally(books.timeline, calls, ["name"])
+    calls = call_table(totals, owners, names).with_columns(timed=(owners >= 0) & timed)
+    return sum_calls(attribution.timeline, calls, ["name"])
+
+
+SCOPES = view_table("scope", _scope_table, "Scopes", "scope")
+MODULES = view_table("module", _module_table, "Modules", "module")
+LINES = view_table("line", _line_table, "Lines", "line")

@@ -1,15 +1,16 @@
-"""How much time there is to explain: each host thread's, and the wall clock's."""
+"""The tables of how much time there is to explain: each thread's span, and the wall time."""
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.timeline import Timeline
-from truelap.base.intervals import covered_by_group, extents, sum_by, union
+from truelap.analysis.core.analysis import Analysis, Table, sum_within_ranks
+from truelap.base.intervals import IntervalSet, extents, sum_by, union
 from truelap.model.kinds import HOST_EVENTS, WORK
 
 
-def thread_table(timeline: Timeline) -> pl.DataFrame:
-    """A main thread spans from its first event to its last; any other, only its events."""
+def _thread_table(analysis: Analysis) -> pl.DataFrame:
+    """Return each thread's span: first event to last if it is main, else just its events."""
+    timeline = analysis.attribution.timeline
     rows, tracks = timeline.rows(*HOST_EVENTS), timeline.tracks
     start, end = union(timeline.start[rows], timeline.end[rows])
     track = timeline.track_at(start)
@@ -25,14 +26,31 @@ def thread_table(timeline: Timeline) -> pl.DataFrame:
     )
 
 
-def wall_by_rank(timeline: Timeline) -> dict[int, int]:
-    """How long each rank was recorded for, from first event to last, less gaps between parts."""
+def _wall_table(analysis: Analysis) -> pl.DataFrame:
+    """Return the time from the rank's first event to its last, less the gaps between parts."""
+    timeline = analysis.attribution.timeline
     rows, parts = timeline.rows(*HOST_EVENTS, *WORK), timeline.part.max(initial=-1) + 1
     start, end = (timeline.spans[name].to_numpy()[rows] for name in ("start_ns", "end_ns"))
     first, last = extents(timeline.part[timeline.track[rows]], start, end, parts)
-    ranks, rank_of_track = np.unique(timeline.tracks["rank"].to_numpy(), return_inverse=True)
-    rank = np.zeros(parts, np.int64)
-    rank[timeline.part] = rank_of_track
-    order = np.argsort(first)
-    wall = covered_by_group(rank[order], first[order], last[order], len(ranks))
-    return dict(zip(ranks.tolist(), wall.tolist(), strict=True))
+    return pl.DataFrame({"wall_ns": IntervalSet.of(first, last).ns})
+
+
+def _with_numeric_ids(threads: pl.DataFrame) -> list[dict[str, object]]:
+    def numeric(text: str) -> int | str:
+        return int(text) if text.isascii() and text.removeprefix("-").isdigit() else text
+
+    rows = threads.to_dicts()
+    return [row | {"pid": numeric(row["pid"]), "tid": numeric(row["tid"])} for row in rows]
+
+
+THREADS = Table(
+    "threads",
+    _thread_table,
+    merge=sum_within_ranks("pid", "tid"),
+    cached=True,
+    key="threads",
+    to_json=_with_numeric_ids,
+)
+WALLS = Table("walls", _wall_table, merge=sum_within_ranks(), cached=True)
+WALL_NS = Table("wall_ns", lambda analysis: int(analysis[WALLS]["wall_ns"].to_numpy().max()))
+"""How long the longest rank was recorded for."""

@@ -1,4 +1,4 @@
-"""The table of waits: who waited, and for whose work."""
+"""The table of waits: where the host blocked, and for whose work."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.attribution import Books
+from truelap.analysis.core.analysis import Column, Table, Unit
+from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.tables.operators import row_names
 from truelap.base.intervals import NONE, Ints, Nest, sum_by
@@ -17,19 +18,14 @@ Stack = tuple[str, ...]
 WAITS_ROW = pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
 """The row of the operator table whose self time holds a wait."""
 
-_DEEPEST = 64
+_MAX_DEPTH = 64
 _SITE = ("rank", "path", "call", "source")
 _ON = pl.List(pl.Struct({"op": pl.String, "ns": pl.Int64}))
 
 
-def wait_table(books: Books) -> pl.DataFrame:
-    """One row for each place from which the host blocked, by time waited."""
-    return wait_sites(books).drop("worst")
-
-
-def wait_sites(books: Books) -> pl.DataFrame:
-    """The same, with the span of each place's `worst` call."""
-    timeline, blocking, charges = books.timeline, books.blocking, books.charges
+def wait_sites(attribution: Attribution) -> pl.DataFrame:
+    """Return a row for each place from which the host blocked, with its `worst` call's span."""
+    timeline, blocking, charges = attribution.timeline, attribution.blocking, attribution.charges
     length = charges.end - charges.start
     path, stacks = _stacks(timeline, timeline.call_around(blocking.span))
     spans = timeline.spans[blocking.span]
@@ -38,7 +34,7 @@ def wait_sites(books: Books) -> pl.DataFrame:
             "rank": timeline.tracks["rank"].gather(spans["track"]),
             "path": path,
             "call": spans["name"].cast(pl.String),
-            "source": books.places.sources(blocking.span),
+            "source": attribution.locations.sources(blocking.span),
             "span": blocking.span,
             "blocked_ns": blocking.blocked,
             "waited_ns": sum_by(charges.call, length, len(spans)),
@@ -49,7 +45,7 @@ def wait_sites(books: Books) -> pl.DataFrame:
         pl.DataFrame(
             {
                 "site": calls["site"].gather(charges.call),
-                "op": row_names(timeline, books.launcher[charges.work]),
+                "op": row_names(timeline, attribution.launcher[charges.work]),
                 "ns": length,
             }
         )
@@ -81,18 +77,18 @@ def wait_sites(books: Books) -> pl.DataFrame:
 
 
 def waiter(wait: Mapping[str, Any]) -> str:
-    """The name by which a program's author knows a wait: its outermost operator."""
+    """Return the name by which a program's author knows a wait: its outermost operator."""
     return str(wait["stack"][0] if wait["stack"] else wait["call"])
 
 
 def whole_stack(wait: Mapping[str, Any]) -> list[str]:
-    """A wait's operators, outermost first, and then its call unless that repeats the last."""
+    """Return a wait's operators, outermost first, then its call unless that is a repeat."""
     stack, call = wait["stack"], wait["call"]
     return [*stack] if stack[-1:] == [call] else [*stack, call]
 
 
 def outermost_names(timeline: Timeline, calls: Ints) -> tuple[pl.Series, Ints]:
-    """The name and length of the outermost operator around each call, or else of the call."""
+    """Return the name and length of the outermost operator around each call, or the call's."""
     rows = timeline.rows(Kind.OPERATOR)
     outer = Nest(timeline.start, timeline.end, timeline.outermost(rows)).at(timeline.start[calls])
     outer = np.where(outer == NONE, calls, outer)
@@ -100,7 +96,7 @@ def outermost_names(timeline: Timeline, calls: Ints) -> tuple[pl.Series, Ints]:
 
 
 def _stacks(timeline: Timeline, calls: Ints) -> tuple[Ints, list[Stack]]:
-    """The distinct stacks, and each call's place among them. One that is no operator has none."""
+    """Return each call's index among the distinct stacks of operators, and those stacks."""
     operators, marks = timeline.rows(Kind.OPERATOR), np.unique(calls)
     first = np.searchsorted(marks, operators)
     # In the spans' order, an operator holds a call only if it reaches the next one.
@@ -115,8 +111,25 @@ def _stacks(timeline: Timeline, calls: Ints) -> tuple[Ints, list[Stack]]:
     for row, parent, name in zip(rows.tolist(), parents.tolist(), names, strict=True):
         below = stacks[parent]
         stacks[row] = (
-            (*below, name) if len(below) < _DEEPEST else (*below[: _DEEPEST - 2], "…", name)
+            (*below, name) if len(below) < _MAX_DEPTH else (*below[: _MAX_DEPTH - 2], "…", name)
         )
     places: dict[Stack, int] = {}
     path = [places.setdefault(stacks.get(call, ()), len(places)) for call in calls.tolist()]
     return np.array(path, np.int64), list(places)
+
+
+WAITS = Table(
+    "waits",
+    lambda analysis: wait_sites(analysis.attribution).drop("worst"),
+    merge=lambda rows: rows.sort("waited_ns", "blocked_ns", descending=True, maintain_order=True),
+    cached=True,
+    key="waits",
+    title="Waits",
+    columns=(
+        Column("name", "who waited", Unit.TEXT),
+        Column("count", "calls", Unit.COUNT, "How many times the host blocked here."),
+        Column("blocked_ns", "blocked", meaning="How long these calls held the host."),
+        Column("waited_ns", "waited", meaning="The part spent waiting for other operators' work."),
+        Column("unexplained_ns", "unexplained", meaning="The part that no recorded work explains."),
+    ),
+)

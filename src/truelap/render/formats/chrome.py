@@ -8,16 +8,17 @@ import gzip
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from itertools import count
+from itertools import count, starmap
 from typing import Any, BinaryIO
 
 import polars as pl
 import polars.selectors as cs
 
-from truelap.analysis.core.analysis import Tables
-from truelap.analysis.core.attribution import Books
-from truelap.analysis.drawing.flows import launch_arrows, moved_calls, wait_arrows
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.core.attribution import Attribution
+from truelap.analysis.drawing.flows import launch_flows, moved_calls, wait_flows
 from truelap.analysis.drawing.layout import FALLBACK, lay_out, stacked
+from truelap.analysis.tables.caveats import CAVEATS
 from truelap.analysis.view import View
 from truelap.model.excerpt import excerpt, window_of
 from truelap.model.kinds import MARKS, RUNTIME_CALLS, Kind
@@ -40,18 +41,18 @@ _CATEGORIES = {
 }
 
 
-def write_chrome_trace(tables: Tables, view: View, file: BinaryIO, *, gzipped: bool) -> None:
+def write_chrome_trace(analysis: Analysis, view: View, file: BinaryIO, *, gzipped: bool) -> None:
     """Write every span, or those of `view.range`, a few thousand at a time."""
     packing = gzip.GzipFile("", "wb", 5, file, mtime=0) if gzipped else nullcontext(file)
     with packing as out:
-        for text in _document(tables, view):
+        for text in _document(analysis, view):
             out.write(text.encode())
 
 
-def _document(tables: Tables, view: View) -> Iterator[str]:
-    recording = without_cache(tables.recording)
+def _document(analysis: Analysis, view: View) -> Iterator[str]:
+    recording = without_cache(analysis.recording)
     layout = lay_out(recording)
-    spans, origin = _with_figures(layout.spans, tables.books), window_of(layout.spans).start
+    spans, origin = _with_figures(layout.spans, analysis.attribution), window_of(layout.spans).start
     if view.range:
         window = window_of(spans, view.range)
         spans, recording = window.cut(spans), excerpt(recording, window, origin)
@@ -63,8 +64,8 @@ def _document(tables: Tables, view: View) -> Iterator[str]:
         maintain_order="left",
     )
     further = recording.spans.drop(*SPANS).columns
-    flows = _flows(tables.books, spans, origin)
-    notes = (*recording.notes, *tables.caveats)
+    flows = _flows(analysis.attribution, spans, origin)
+    notes = (*recording.notes, *starmap(Note, analysis[CAVEATS].rows()))
     yield json.dumps(_header(recording, origin, notes)).removesuffix("}")
     yield ',\n"traceEvents": ['
     separator = "\n"
@@ -91,14 +92,16 @@ def _header(recording: Recording, origin: int, notes: Iterable[Note]) -> dict[st
     }
 
 
-def _with_figures(spans: pl.DataFrame, books: Books) -> pl.DataFrame:
+def _with_figures(spans: pl.DataFrame, attribution: Attribution) -> pl.DataFrame:
     """Number the spans, and give true time to each call for which it is not its self time."""
-    figures = moved_calls(books).select("true_ns", "waited_ns", row=pl.col("span").cast(pl.UInt32))
+    figures = moved_calls(attribution).select(
+        "true_ns", "waited_ns", row=pl.col("span").cast(pl.UInt32)
+    )
     return spans.with_row_index("row").join(figures, on="row", how="left", maintain_order="left")
 
 
 def _threads(lines: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
-    """The viewer's threads: one for each lane of each line."""
+    """Return the viewer's threads: one for each lane of each line."""
     lanes = spans.select("line", "lane").unique().sort("line", "lane")
     threads = lanes.hstack(lines[lanes["line"]])
     groups = threads.unique("group", keep="first", maintain_order=True)
@@ -116,7 +119,7 @@ def _threads(lines: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
 
 
 def _ids(wishes: pl.Series) -> list[int]:
-    """Viewers need distinct, positive 32-bit ids. A real one is kept wherever it is such."""
+    """Return the distinct, positive 32-bit ids that viewers need, keeping real ones that fit."""
     numbers = wishes.cast(pl.Int32, strict=False).fill_null(0)
     kept = (numbers * (numbers.is_first_distinct() & (numbers > 0))).to_list()
     taken = set(kept)
@@ -136,8 +139,11 @@ def _names(threads: pl.DataFrame) -> Iterator[dict[str, Any]]:
             yield {"ph": "M", "name": name, "pid": pid, "tid": tid, "ts": 0, "args": args}
 
 
-def _flows(books: Books, spans: pl.DataFrame, origin: int) -> pl.DataFrame:
-    """A viewer ties each end of an arrow to the span open at that time, and none runs backwards."""
+def _flows(attribution: Attribution, spans: pl.DataFrame, origin: int) -> pl.DataFrame:
+    """Return the arrows, each end at a time when its span is open, since viewers bind it by time.
+
+    Viewers drop an arrow that runs backwards, so none does.
+    """
 
     def with_ends(arrows: pl.DataFrame) -> pl.DataFrame:
         for end in ("tail", "head"):
@@ -150,7 +156,7 @@ def _flows(books: Books, spans: pl.DataFrame, origin: int) -> pl.DataFrame:
             )
         return arrows
 
-    launches = with_ends(launch_arrows(books)).with_columns(
+    launches = with_ends(launch_flows(attribution)).with_columns(
         cat=pl.lit("ac2g"),
         name=pl.lit("launch"),
         tail_ns="tail_start_ns",
@@ -159,7 +165,7 @@ def _flows(books: Books, spans: pl.DataFrame, origin: int) -> pl.DataFrame:
     first = pl.max_horizontal(pl.col("start_ns") - origin, "head_start_ns")
     last = pl.min_horizontal(pl.col("end_ns") - origin, "head_end_ns")
     middle = (first + last) // 2
-    waits = with_ends(wait_arrows(books)).filter(first < last)
+    waits = with_ends(wait_flows(attribution)).filter(first < last)
     waits = waits.with_columns(
         cat=pl.lit("wait"), name=pl.lit("wait"), tail_ns=middle, head_ns=middle
     )
@@ -217,12 +223,12 @@ def _object(members: Iterable[pl.Expr]) -> pl.Expr:
 
 
 def _member(column: str, key: str | None = None) -> pl.Expr:
-    """A column as `"key":value`, or null where it is null."""
+    """Return a column as JSON's `"key":value`, or null where the column is null."""
     encoded = pl.struct(pl.col(column).alias(key or column)).struct.json_encode()
     return pl.when(pl.col(column).is_not_null()).then(encoded.str.slice(1).str.head(-1))
 
 
 def _microseconds(key: str, ns: pl.Expr) -> pl.Expr:
-    """Spelled from the integer, since a float cannot hold every time to the nanosecond."""
+    """Return a time as exact decimal text. A float cannot hold every nanosecond."""
     decimals = (ns % 1000).cast(pl.String).str.zfill(3)
     return pl.lit(f'"{key}":') + (ns // 1000).cast(pl.String) + "." + decimals

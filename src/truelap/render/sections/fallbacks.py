@@ -1,4 +1,4 @@
-"""The part of a report about fallbacks."""
+"""The report's section on fallbacks."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from truelap.analysis.core.analysis import Tables
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.tables.fallbacks import FALLBACK_LINES, FALLBACKS
 from truelap.analysis.view import View
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration, share
@@ -21,12 +22,12 @@ _TOP_NAMES = 3
 _SIDES = ("accelerated", "fallback")
 
 
-def fallback_blocks(tables: Tables, view: View) -> Document:
-    """For each system a table and its reasons, or nothing where the profile has none."""
+def fallback_blocks(analysis: Analysis, view: View) -> Document:
+    """Return a table and a list of reasons for each accelerator that the program used."""
     blocks: list[Block] = []
-    if view.by == "line" and not tables.fallback_lines.is_empty():
-        blocks.append(_lines(tables.fallback_lines, view))
-    for (system,), rows in tables.fallbacks.group_by("system", maintain_order=True):
+    if view.by == "line" and not analysis[FALLBACK_LINES].is_empty():
+        blocks.append(_lines(analysis[FALLBACK_LINES], view))
+    for (system,), rows in analysis[FALLBACKS].group_by("system", maintain_order=True):
         blocks += _system(str(system), rows, view)
     return blocks
 
@@ -40,8 +41,8 @@ def _system(system: str, rows: pl.DataFrame, view: View) -> Iterator[Block]:
         yield _functions(system, handled, top)
     if reasons := [it for row in handled.head(top).to_dicts() for it in _reasons(row, view)]:
         yield Bullets("Reasons", reasons)
-    yield from _aside(f"Not covered by {system}", Outcome.NOT_COVERED, rows, top)
-    yield from _aside(
+    yield from _not_attempted(f"Not covered by {system}", Outcome.NOT_COVERED, rows, top)
+    yield from _not_attempted(
         f"Kept off the accelerator on purpose by {system}", Outcome.ON_PURPOSE, rows, top
     )
 
@@ -49,7 +50,7 @@ def _system(system: str, rows: pl.DataFrame, view: View) -> Iterator[Block]:
 def _functions(system: str, rows: pl.DataFrame, top: int) -> Table:
     total = rows.select(pl.selectors.integer().sum()).row(0, named=True)
     used = rows.filter(pl.col("accelerated_calls") > 0)
-    compiles = ["compiling"] * (total["compile_ns"] > 0)
+    compiles = ["compiling"] if total["compile_ns"] else []
 
     def cells(row: Mapping[str, Any]) -> list[str]:
         sides = [(_count(row[f"{side}_calls"]), time_cell(row[f"{side}_ns"])) for side in _SIDES]
@@ -88,21 +89,21 @@ def _reasons(row: Mapping[str, Any], view: View) -> Iterator[str]:
     shown = causes if view.top == 0 else causes[:_TOP_CAUSES]
     name = short_name(row["name"])
     for cause in shown:
-        where = f" at {_place(cause['source'])}" if cause["source"] else ""
+        where = f" at {_short_source(cause['source'])}" if cause["source"] else ""
         times = f" ({cause['count']:,} times)" if cause["count"] > 1 else ""
         yield f"{name}{where}{times}: {cause['reason'] or 'no reason was given'}"
     if rest := len(causes) - len(shown):
         yield f"{name}: {more_rows(rest, 'reason')}"
 
 
-def _aside(title: str, outcome: Outcome, rows: pl.DataFrame, top: int) -> Iterator[Table]:
-    """Calls that were not accelerated, and yet are no fallbacks."""
+def _not_attempted(title: str, outcome: Outcome, rows: pl.DataFrame, top: int) -> Iterator[Table]:
+    """Yield the table of calls that were not accelerated, and yet are not fallbacks."""
     key = outcome.name.lower()
     rows = rows.filter(pl.col(f"{key}_calls") > 0)
     shown = []
     for row in rows.sort(f"{key}_ns", descending=True, maintain_order=True).head(top).to_dicts():
         cause = next(cause for cause in row["causes"] if cause["kind"] == outcome)
-        where = cause["source"] and f"at {_place(cause['source'])}"
+        where = cause["source"] and f"at {_short_source(cause['source'])}"
         why = cause["reason"].removeprefix(outcome.value).removeprefix(": ")
         detail = ": ".join(filter(None, [where, why]))
         cells = [_count(row[f"{key}_calls"]), time_cell(row[f"{key}_ns"])]
@@ -118,13 +119,13 @@ def _lines(lines: pl.DataFrame, view: View) -> Table:
     shown = lines.filter(pl.col("time_ns").rank("ordinal", descending=True) <= top)
     rows = [
         Row(
-            _place(line["source"]) if line["source"] else "[no line]",
+            _short_source(line["source"]) if line["source"] else "[no line]",
             [
                 _count(line["calls"]),
                 time_cell(line["time_ns"]),
                 share(line["accelerated_ns"], line["time_ns"]),
             ],
-            [_some(line["names"])],
+            [_first_names(line["names"])],
         )
         for line in shown.to_dicts()
     ]
@@ -132,13 +133,13 @@ def _lines(lines: pl.DataFrame, view: View) -> Table:
     return Table("Accelerated time by line", header, rows, more_rows(lines.height - len(rows)))
 
 
-def _some(names: list[str]) -> str:
-    rest = names[_TOP_NAMES:]
-    return ", ".join(map(short_name, names[:_TOP_NAMES])) + f" and {len(rest):,} more" * bool(rest)
+def _first_names(names: list[str]) -> str:
+    first, rest = ", ".join(map(short_name, names[:_TOP_NAMES])), names[_TOP_NAMES:]
+    return f"{first} and {len(rest):,} more" if rest else first
 
 
-def _place(source: str) -> str:
-    """A file and its folder are enough to find a line. JSON has the whole path."""
+def _short_source(source: str) -> str:
+    """Return a line's file and folder, which are enough to find it. JSON has the path."""
     file, _, line = source.rpartition(":")
     if cell := cell_number(file):
         return f"In [{cell}] line {line}"

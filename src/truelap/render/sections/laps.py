@@ -1,16 +1,13 @@
-"""The part of a report about laps."""
+"""The report's section on laps. It needs no Polars, so a running program can print its own."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from truelap.analysis.view import View
 from truelap.base.units import counted, duration, share
 from truelap.render.document import Document, Row, Table
 
-if TYPE_CHECKING:
-    from truelap.analysis.core.analysis import Tables
-
-Lap = Mapping[str, Any]
+Lap = dict[str, Any]
 
 _TOP = 30
 _ALWAYS_SHOWN = 10
@@ -18,20 +15,22 @@ _TRIVIAL_SHARE = 0.01
 _HEADER = ("lap", "calls", "total", "share", "median", "p95", "waited")
 
 
-def lap_blocks(tables: "Tables", view: View) -> Document:
-    """Nothing, where the profile has none."""
-    # Imported here, so that a program can print its own laps without starting Polars' threads.
-    from truelap.analysis.tables.laps import lap_tree
-
-    tree = lap_tree(tables.outline)
-    # A framework such as Lightning has dozens of hooks that do nothing.
+def lap_blocks(tree: Sequence[Lap], view: View) -> Document:
+    """Return the tree of laps, less the many trivial ones that a framework's hooks make."""
     notable = sum(lap["share"] is None or lap["share"] >= _TRIVIAL_SHARE for lap in tree)
     top = max(min(notable, _TOP), _ALWAYS_SHOWN, view.top or 0)
     return [tree_table(tree, 0 if view.top == 0 else top)] if tree else []
 
 
+def flat_lap_blocks(tree: Sequence[Lap]) -> Document:
+    """Return every lap under its whole path, for a table that can be sorted and filtered."""
+    paths = ((" > ".join(lap["path"]), lap) for lap in tree)
+    flat = [lap | {"name": path, "path": [path]} for path, lap in paths]
+    return [tree_table(flat, top=0)] if flat else []
+
+
 def tree_table(tree: Sequence[Lap], top: int) -> Table:
-    """The `top` longest laps and those around them, or all for 0, each under its parent."""
+    """Return the `top` longest laps (all for 0) and their ancestors, each under its parent."""
     longest = sorted(tree, key=lambda lap: -lap["time_ns"])[: top or None]
     kept = {tuple(it["path"][: depth + 1]) for it in longest for depth in range(len(it["path"]))}
     rows = [_row(lap) for lap in tree if tuple(lap["path"]) in kept]

@@ -1,12 +1,14 @@
-"""The part of a report about an ONNX model: its latency, how it was run, and its nodes."""
+"""The report's section on an ONNX model: its latency, how it was run, and its nodes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
 
-from truelap.analysis.core.analysis import Tables
-from truelap.analysis.tables.onnx import by_type, first_run_table
+from truelap.analysis.catalogue import rows_of
+from truelap.analysis.core.analysis import Analysis, Column, Unit
+from truelap.analysis.tables.onnx import FIRST_RUN_NODES, NODE_COUNTS, NODES
+from truelap.analysis.tables.operators import TOTAL_NS
 from truelap.analysis.view import View
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration, share, size
@@ -28,19 +30,30 @@ _TOP_SESSIONS = _TOP_TYPES = 10
 _NO_NODES = "This profile has no ONNX nodes. `truelap onnx MODEL` records them."
 
 
-def onnx_blocks(tables: Tables, view: View) -> Document:
-    """Nothing, where the profile has no ONNX session."""
-    recording = tables.outline
-    first_runs = list(_first_runs(tables, view))
+def onnx_blocks(analysis: Analysis, view: View) -> Document:
+    """Return the section, or nothing if the profile has no ONNX session."""
+    recording = analysis.outline
+    first_runs = list(_first_runs(analysis, view))
     if SESSIONS not in recording.tables:
-        return first_runs or [Paragraph(_NO_NODES)] * (view.by == "node")
+        return first_runs or ([Paragraph(_NO_NODES)] if view.by == "node" else [])
     about: list[Block]
     if measured := recording.metadata.get("onnx"):
         about = [_latency(measured), _setup(measured), _inputs(measured, view)]
     else:
         about = [_sessions(recording.tables[SESSIONS], view)]
-    nodes = list(_nodes(tables, view))
+    nodes = list(_nodes(analysis, view))
     return [*nodes, *first_runs, *about] if view.by == "node" else [*about, *nodes, *first_runs]
+
+
+def all_onnx_blocks(analysis: Analysis, view: View) -> Document:
+    """Return the same with every node, for the page."""
+    return onnx_blocks(analysis, View("node", top=0) if analysis[NODES].height else view)
+
+
+def node_count_column(analysis: Analysis, view: View) -> dict[Column, dict[str, int]]:
+    """Return the column of the operator table that says how many nodes are of each type."""
+    counts = analysis[NODE_COUNTS] if view.by == "op" else {}
+    return {Column("nodes", "nodes", Unit.COUNT): counts} if counts else {}
 
 
 def _latency(measured: Mapping[str, Any]) -> Table:
@@ -95,7 +108,7 @@ def _fusion(measured: Mapping[str, Any]) -> str:
 
 
 def _inputs(measured: Mapping[str, Any], view: View) -> Bullets:
-    """Inputs that are alike, as a decoder's dozens of past keys and values are, share a line."""
+    """List the inputs. Those that are alike, such as a decoder's past keys, share a line."""
     alike: dict[str, list[str]] = {}
     for each in measured["inputs"]:
         shape = each["dtype"] if each["shape"] is None else shape_text(each["dtype"], each["shape"])
@@ -130,25 +143,26 @@ def _sessions(sessions: pl.DataFrame, view: View) -> Table:
     )
 
 
-def _nodes(tables: Tables, view: View) -> Iterator[Block]:
+def _nodes(analysis: Analysis, view: View) -> Iterator[Block]:
     if view.by == "node":
-        nodes, order = tables.rows(view), view.sort or "true"
+        nodes, order = rows_of(analysis, view), view.sort or "true"
         shown = nodes[: view.limit(_TOP)]
         hint = "--top 0 shows them"
     else:
-        nodes, order = tables.view("node"), "true"
+        nodes, order = analysis[NODES], "true"
         shown, hint = nodes.head(_TOP_BESIDE_TYPES), f"--by node shows the top {_TOP}"
     if nodes.is_empty():
         return
-    times = ["true", *["device"] * bool(nodes["device_ns"].sum())]
-    times += [order] * (order not in (*times, "name", "calls"))
+    times = ["true", "device"] if nodes["device_ns"].sum() else ["true"]
+    if order not in (*times, "name", "calls"):
+        times.append(order)
     several_models = nodes["model"].n_unique() > 1
     rows = [
         Row(
             f"{node['model']}: {node['name']}" if several_models else node["name"],
             [
                 *(time_cell(node[f"{column}_ns"]) for column in times),
-                share(node["true_ns"], tables.total_ns),
+                share(node["true_ns"], analysis[TOTAL_NS]),
                 f"{node['calls']:,}",
                 short_provider(node["provider"] or "-"),
                 "-" if node["output_bytes"] is None else size(node["output_bytes"]),
@@ -167,11 +181,12 @@ def _nodes(tables: Tables, view: View) -> Iterator[Block]:
     )
 
 
-def _first_runs(tables: Tables, view: View) -> Iterator[Block]:
+def _first_runs(analysis: Analysis, view: View) -> Iterator[Block]:
     by_node = view.by == "node"
-    found = first_run_table(tables.outline, tables.view("node"))
+    found = analysis[FIRST_RUN_NODES]
     for (model,), nodes in found.group_by("model", maintain_order=True):
-        rows = nodes if by_node else by_type(nodes)
+        types = nodes.group_by(name="op", maintain_order=True).agg(pl.col("run_ns").sum())
+        rows = nodes if by_node else types.sort("run_ns", descending=True, maintain_order=True)
         total = int(rows["run_ns"].sum())
         shown = rows[: view.limit(_TOP if by_node else _TOP_TYPES)]
         yield Table(

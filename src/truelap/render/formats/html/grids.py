@@ -1,134 +1,91 @@
-"""The tables of which a page has room for more than a terminal has."""
+"""The page's main tables and its table of waits, with every row and column."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
 
 import polars as pl
 
-from truelap.analysis.core.analysis import VIEWS, Tables
-from truelap.analysis.tables.operators import WAITING_FOR_BACKWARD, ranked
-from truelap.analysis.tables.waits import whole_stack
+from truelap.analysis.catalogue import VIEWS
+from truelap.analysis.core.analysis import Analysis, Column, Unit, largest_first
+from truelap.analysis.tables.waits import WAITS, whole_stack
 from truelap.analysis.view import View
 from truelap.base.names import short_name, short_path
-from truelap.base.units import counted, duration, share
-from truelap.render.formats.html.sections import Cell, Grid, GridRow, duration_cell
+from truelap.base.units import counted, duration
+from truelap.render.formats.html.sections import Cell, Grid, GridRow
+from truelap.render.sections.operators import display_records
+from truelap.render.sections.table import Record, cell
 
 Site = tuple[object, ...]
 
 _TOP_CAUSES = 3
 _LONGEST_PATH = 56
-_TITLES = {
-    "op": ("Operators", "operator"),
-    "kernel": ("Device work", "name"),
-    "line": ("Lines", "line"),
-    "module": ("Modules", "module"),
-    "scope": ("Scopes", "scope"),
-    "shape": ("Input shapes", "operator"),
-}
-_MEANINGS = {
-    "true": "Self time, less its waits, plus the waits that its own device work caused.",
-    "share": "Its part of all the true time.",
-    "calls": "How many times it ran.",
-    "host": "What a plain timer sees, children included.",
-    "self": "Host time less that of its children.",
-    "device": "The device work that it launched itself.",
-    "waited": "The part of its time spent waiting for other operators' work.",
-    "median": "The median call.",
-    "max": "The longest call.",
-}
-_KERNEL_MEANINGS = _MEANINGS | {
-    "device": "How long it ran.",
-    "share": "Its part of all the device time.",
-    "true": "How long the host waited for it.",
-}
-_WAIT_MEANINGS = {
-    "calls": "How many times the host blocked here.",
-    "blocked": "How long these calls held the host.",
-    "waited": "The part spent waiting for other operators' work.",
-    "unexplained": "The part that no recorded work explains.",
-}
 
 
-def view_grids(tables: Tables, view: View) -> dict[str, Grid]:
-    """A table for each grouping that has something to say. Shapes are there on request."""
+def view_grids(analysis: Analysis, view: View) -> dict[str, Grid]:
+    """Return a table for each value of `--by` that has something to say. Shapes are on request."""
     grids = {}
-    for by in _TITLES:
-        if by in ("op", view.by):
-            grids[by] = _view_grid(
-                tables, by, tables.view(by), view.column if by == view.by else None
-            )
-        elif by != "shape" and tables.has_timeline:
-            # The books are open for the timeline, while `view` could read every rank again.
-            table = VIEWS[by](tables.books)
-            if by == "kernel" or not table["name"].str.starts_with("[").all():
-                grids[by] = _view_grid(tables, by, table, None)
+    for by, table in VIEWS.items():
+        if table.title and by in ("op", view.by):
+            order = view.column if by == view.by else None
+            grids[by] = _view_grid(analysis, by, analysis[table], order)
+        elif table.title and by != "shape" and analysis.has_timeline:
+            # All the spans are loaded for the timeline, whereas merging would read each rank again.
+            rows = table.compute(analysis)
+            if by == "kernel" or not rows["name"].str.starts_with("[").all():
+                grids[by] = _view_grid(analysis, by, rows, None)
     if view.by != "module" and _names(grids.get("module")) == _names(grids.get("scope")):
         grids.pop("module", None)
     return grids
 
 
-def site_of(wait: Mapping[str, Any]) -> Site:
-    """What tells one row of the waits table from the others."""
+def site_of(wait: Record) -> Site:
+    """Return the key that tells one row of the waits table from the others."""
     return wait["rank"], wait["call"], wait["source"], *wait["stack"]
 
 
-def wait_grid(tables: Tables, spans: Mapping[Site, int]) -> Grid:
-    """`spans` has the places on the timeline to which rows lead."""
-    waits = tables.waits.to_dicts()
+def wait_grid(analysis: Analysis, spans: Mapping[Site, int]) -> Grid:
+    """Return the table of waits. `spans` has the span on the timeline to which each row leads."""
+    waits = analysis[WAITS].to_dicts()
+    name, *others = WAITS.columns
+    columns = sorted(others, key=lambda column: column.key != "waited_ns")
+    if analysis.several_ranks:
+        columns.insert(0, Column("rank", "rank", Unit.TEXT))
     longest = max((wait["blocked_ns"] for wait in waits), default=0) or 1
     rows = []
     for wait in waits:
-        stack = whole_stack(wait)
-        cells = [
-            *[Cell(str(wait["rank"]), wait["rank"])] * tables.several_ranks,
-            duration_cell(wait["waited_ns"], wait["waited_ns"] / longest),
-            Cell(f"{wait['count']:,}", wait["count"]),
-            duration_cell(wait["blocked_ns"]),
-            duration_cell(wait["unexplained_ns"]),
-        ]
-        span = spans.get(site_of(wait))
-        rows.append(GridRow(stack[0], cells, _wait_details(wait, stack[1:]), span))
-    header = ["who waited", *["rank"] * tables.several_ranks, "waited", "calls", "blocked"]
-    return Grid("Waits", [*header, "unexplained"], rows, order="waited", meanings=_WAIT_MEANINGS)
+        outermost, *inner = whole_stack(wait)
+        cells = _cells(columns, wait, {"waited_ns": wait["waited_ns"] / longest})
+        rows.append(GridRow(outermost, cells, _wait_details(wait, inner), spans.get(site_of(wait))))
+    return _grid(WAITS.title, [name, *columns], rows, "waited_ns")
 
 
 def _names(grid: Grid | None) -> set[str]:
     return {row.name for row in grid.rows if not row.name.startswith("[")} if grid else set()
 
 
-def _view_grid(tables: Tables, by: str, table: pl.DataFrame, order: str | None) -> Grid:
-    table = ranked(table, order) if order else table
-    lead = "device" if by == "kernel" else "true"
-    total = int(table["device_ns"].sum()) if by == "kernel" else tables.total_ns
-    others = [it for it in _MEANINGS if it != lead and (it in table or f"{it}_ns" in table)]
-    others = [it for it in others if it == "calls" or table[f"{it}_ns"].sum()]
-    counting = table.filter(pl.col("name") != WAITING_FOR_BACKWARD)
-    largest = max(counting[f"{lead}_ns"], default=0) or 1
-
-    def cells(row: Mapping[str, Any]) -> list[Cell]:
-        ns, counts = row[f"{lead}_ns"], row["name"] != WAITING_FOR_BACKWARD
-        return [
-            duration_cell(ns, ns / largest if counts else None),
-            Cell(share(ns, total), ns) if counts else Cell("", None),
-            *(
-                Cell(f"{row[it]:,}", row[it]) if it == "calls" else duration_cell(row[f"{it}_ns"])
-                for it in others
-            ),
-        ]
-
-    title, noun = _TITLES[by]
-    name = short_path if by == "line" else str
-    return Grid(
-        title,
-        header=[noun, lead, "share", *others],
-        rows=[GridRow(name(row["name"]), cells(row), _details(row)) for row in table.to_dicts()],
-        order=noun if order == "name" else (order or lead).removesuffix("_ns"),
-        meanings=_KERNEL_MEANINGS if by == "kernel" else _MEANINGS,
-    )
+def _view_grid(analysis: Analysis, by: str, rows: pl.DataFrame, order: str | None) -> Grid:
+    name, lead, share, *others = VIEWS[by].columns
+    columns = [lead, share, *(each for each in others if each.key in rows and rows[each.key].sum())]
+    records = display_records(analysis, by, largest_first(rows, order) if order else rows)
+    largest = max((each[lead.key] for each in records if each["share"]), default=1)
+    grid_rows = []
+    for record in records:
+        bars = {} if record["share"] is None else {lead.key: record[lead.key] / largest}
+        grid_rows.append(GridRow(record["name"], _cells(columns, record, bars), _details(record)))
+    return _grid(VIEWS[by].title, [name, *columns], grid_rows, order or lead.key)
 
 
-def _details(row: Mapping[str, Any]) -> list[str]:
+def _cells(columns: Sequence[Column], record: Record, bars: Mapping[str, float]) -> list[Cell]:
+    return [Cell(cell(each, record), record[each.key], bars.get(each.key)) for each in columns]
+
+
+def _grid(title: str, columns: Sequence[Column], rows: Sequence[GridRow], order: str) -> Grid:
+    headings = {column.key: column.heading for column in columns}
+    meanings = {column.heading: column.meaning for column in columns if column.meaning}
+    return Grid(title, list(headings.values()), rows, order=headings.get(order), meanings=meanings)
+
+
+def _details(row: Record) -> list[str]:
     return [
         *([f"from {short_name(row['op'])}"] if row.get("op") else []),
         *([f"at {_end_of(row['source'])}"] if row.get("source") else []),
@@ -137,12 +94,12 @@ def _details(row: Mapping[str, Any]) -> list[str]:
 
 
 def _end_of(source: str) -> str:
-    """A deep path would take three lines of every row. The table of lines has it whole."""
+    """Return the end of a long path, which would otherwise take three lines of every row."""
     path = short_path(source)
     return path if len(path) <= _LONGEST_PATH else str(PurePath("…", *PurePath(path).parts[-2:]))
 
 
-def _wait_details(wait: Mapping[str, Any], inner: Sequence[str]) -> list[str]:
+def _wait_details(wait: Record, inner: Sequence[str]) -> list[str]:
     causes = [f"{short_name(it['op'])} ({duration(it['ns'])})" for it in wait["on"][:_TOP_CAUSES]]
     if others := len(wait["on"][_TOP_CAUSES:]):
         causes.append(counted(others, "other"))

@@ -1,4 +1,4 @@
-"""A profile's page."""
+"""A profile's HTML page."""
 
 import re
 from collections.abc import Iterator
@@ -6,134 +6,117 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.analysis import Tables
-from truelap.analysis.drawing.apparent_time import blame_table
+from truelap.analysis.catalogue import TABLES
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.drawing.apparent_time import apparent_time_table
 from truelap.analysis.drawing.flame import flame
-from truelap.analysis.drawing.visible_spans import Scene, scene
-from truelap.analysis.hints import hints
-from truelap.analysis.tables.laps import lap_tree
-from truelap.analysis.tables.waits import wait_sites
+from truelap.analysis.drawing.visible_spans import VisibleSpans, visible_spans
+from truelap.analysis.findings import FINDINGS
+from truelap.analysis.summary import NOTES, SUMMARY, hints
+from truelap.analysis.tables.devices import DEVICE_WORK, DEVICES
+from truelap.analysis.tables.operators import OPS, TOTAL_NS
+from truelap.analysis.tables.threads import THREADS, WALL_NS
+from truelap.analysis.tables.waits import WAITS, wait_sites
 from truelap.analysis.view import View
 from truelap.base.names import short_path
 from truelap.base.units import duration, share
-from truelap.render.document import Document, notes_block
+from truelap.render.document import notes_block
 from truelap.render.formats.html.grids import Site, site_of, view_grids, wait_grid
 from truelap.render.formats.html.page import fill
 from truelap.render.formats.html.sections import Section, facts_section, grid_section, sections_of
-from truelap.render.formats.html.timeline import legend, scene_data
-from truelap.render.profile import missing_work
-from truelap.render.sections.devices import device_blocks, rank_blocks
-from truelap.render.sections.fallbacks import fallback_blocks
-from truelap.render.sections.findings import step_blocks
-from truelap.render.sections.laps import tree_table
-from truelap.render.sections.onnx import onnx_blocks
+from truelap.render.formats.html.timeline import legend, timeline_data
+from truelap.render.profile import PAGE_SECTIONS, section_blocks
 
-_SCRIPTS = ("flame.js", "scene.js", "painter.js", "inspector.js", "timeline.js", "gestures.js")
-_MOST_BOXES = 2_000
+_SCRIPTS = ("flame.js", "spans.js", "painter.js", "inspector.js", "timeline.js", "gestures.js")
+_MAX_BOXES = 2_000
 _INTERPRETERS_FOLDER = re.compile(r"^\S*[/\\](?=python[\w.]* )")
+_SHOWN_AS_TABLES = dict.fromkeys(table.name for table in TABLES)
 _NO_TIMELINE = "There are too many spans for one timeline. Report on a few ranks to see theirs."
 
 
-def profile_page(tables: Tables, view: View) -> str:
-    """Every row of every table is there, so `view` only picks the first table and its order."""
-    drawing, worst_calls = _scene(tables)
-    grids = view_grids(tables, view)
+def profile_page(analysis: Analysis, view: View) -> str:
+    """Return the page. It has every row, so `view` only picks the first table and its order."""
+    visible, worst_calls = _visible_spans(analysis)
+    grids = view_grids(analysis, view)
     leading = [grids.pop(by) for by in dict.fromkeys([view.by, "op"]) if by in grids]
-    waits = wait_grid(tables, worst_calls)
-    whole = View("node" if tables.view("node").height else view.by, top=0)
+    waits = wait_grid(analysis, worst_calls)
+    whole = View(view.by, top=0)
     sections = [
-        *_opening(tables),
-        *_timeline(drawing),
-        *[Section("", "paragraph", _NO_TIMELINE)] * (not tables.has_timeline),
+        *_opening(analysis),
+        *_timeline(analysis, visible),
         *(section for grid in (*leading, waits) for section in grid_section(grid)),
-        *sections_of(_from_the_report(tables, whole)),
-        *_flame(tables),
+        *sections_of(section_blocks(analysis, whole, PAGE_SECTIONS)),
+        *_flame(analysis),
         *(section for grid in grids.values() for section in grid_section(grid)),
-        # ONNX's measurements have sections of their own.
-        *facts_section("Environment", {**tables.outline.metadata, "onnx": None}),
-        *sections_of(notes_block([*tables.notes, *hints(tables, whole)])),
+        *facts_section("Environment", {**analysis.outline.metadata, **_SHOWN_AS_TABLES}),
+        *sections_of(notes_block([*analysis[NOTES], *hints(analysis, whole)])),
     ]
     return fill(
         "page.html",
         styles=["timeline.css"],
         scripts=_SCRIPTS,
-        subject=_subject(tables),
-        lead=tables.headline,
-        tiles=list(_tiles(tables)),
+        subject=_subject(analysis),
+        lead=analysis[SUMMARY],
+        tiles=list(_tiles(analysis)),
         sections=sections,
     )
 
 
-def _from_the_report(tables: Tables, view: View) -> Document:
-    """The report's blocks of which the page has no fuller form."""
-    return [
-        *missing_work(tables, view),
-        *onnx_blocks(tables, view),
-        *step_blocks(tables, view),
-        *_laps(tables),
-        *fallback_blocks(tables, view),
-        *rank_blocks(tables, view),
-        *device_blocks(tables, view),
-    ]
-
-
-def _laps(tables: Tables) -> Document:
-    """Each under its whole path: an indent would say nothing once rows are sorted or filtered."""
-    paths = ((" > ".join(lap["path"]), lap) for lap in lap_tree(tables.outline))
-    flat = [lap | {"name": path, "path": [path]} for path, lap in paths]
-    return [tree_table(flat, top=0)] if flat else []
-
-
-def _scene(tables: Tables) -> tuple[Scene | None, dict[Site, int]]:
-    """The timeline, and the place on it of each wait's worst call."""
-    if not tables.has_timeline:
+def _visible_spans(analysis: Analysis) -> tuple[VisibleSpans | None, dict[Site, int]]:
+    """Return what the timeline draws, and the position there of each wait's worst call."""
+    if not analysis.has_timeline:
         return None, {}
-    sites = wait_sites(tables.books)
+    sites = wait_sites(analysis.attribution)
     worst = sites["worst"].to_numpy()
-    drawing = scene(tables.recording, tables.books, wanted=worst)
-    places = drawing.places[worst].tolist() if drawing else []
-    return drawing, dict(zip(map(site_of, sites.to_dicts()), places, strict=True))
+    visible = visible_spans(analysis.recording, analysis.attribution, wanted=worst)
+    places = visible.places[worst].tolist() if visible else []
+    return visible, dict(zip(map(site_of, sites.to_dicts()), places, strict=True))
 
 
-def _subject(tables: Tables) -> str:
-    metadata = tables.outline.metadata
+def _subject(analysis: Analysis) -> str:
+    metadata = analysis.outline.metadata
     subject = metadata.get("command") or metadata.get("model") or metadata.get("trace") or "profile"
     subject = " ".join(map(str, subject)) if isinstance(subject, list) else str(subject)
     subject = _INTERPRETERS_FOLDER.sub("", subject)
-    ranks = tables.threads["rank"].n_unique()
-    is_first_file = subject == metadata.get("trace")
-    return subject if ranks <= 1 else f"{subject}{' and others' * is_first_file}, {ranks:,} ranks"
+    ranks = analysis[THREADS]["rank"].n_unique()
+    others = " and others" if subject == metadata.get("trace") else ""
+    return subject if ranks <= 1 else f"{subject}{others}, {ranks:,} ranks"
 
 
-def _tiles(tables: Tables) -> Iterator[tuple[str, str]]:
-    if tables.wall_ns:
-        yield duration(tables.wall_ns), "wall time"
-    if waited := int((tables.waits["waited_ns"] + tables.waits["unexplained_ns"]).sum()):
-        yield share(waited, tables.total_ns), "of host time spent waiting"
-    devices = tables.devices.sort("busy_ns").tail(1).select("busy_ns", "idle_ns")
+def _tiles(analysis: Analysis) -> Iterator[tuple[str, str]]:
+    if analysis[WALL_NS]:
+        yield duration(analysis[WALL_NS]), "wall time"
+    if waited := int((analysis[WAITS]["waited_ns"] + analysis[WAITS]["unexplained_ns"]).sum()):
+        yield share(waited, analysis[TOTAL_NS]), "of host time spent waiting"
+    devices = analysis[DEVICES].sort("busy_ns").tail(1).select("busy_ns", "idle_ns")
     for busy, idle in devices.iter_rows():
-        which = "busiest device" if tables.devices.height > 1 else "device"
+        which = "busiest device" if analysis[DEVICES].height > 1 else "device"
         yield share(busy, busy + idle), f"{which} in use"
-    if kernels := tables.device_work["kernel"]["count"]:
+    if kernels := analysis[DEVICE_WORK].filter(key="kernel")["count"].item():
         yield f"{kernels:,}", "kernel" if kernels == 1 else "kernels"
-    if calls := int(tables.view().filter(~pl.col("name").str.starts_with("["))["calls"].sum()):
+    if calls := int(analysis[OPS].filter(~pl.col("name").str.starts_with("["))["calls"].sum()):
         yield f"{calls:,}", "operator call" if calls == 1 else "operator calls"
 
 
-def _opening(tables: Tables) -> list[Section]:
-    """Where much time is misplaced, the picture says more than the words, and comes first."""
-    sections = [*_findings(tables), *_blame(tables)]
-    return sections[::-1] if 10 * tables.waits["waited_ns"].sum() > tables.total_ns else sections
+def _opening(analysis: Analysis) -> list[Section]:
+    """Return the findings and the chart of apparent time, the chart first if waits are large."""
+    sections = [*_findings(analysis), *_apparent_time(analysis)]
+    return (
+        sections[::-1] if 10 * analysis[WAITS]["waited_ns"].sum() > analysis[TOTAL_NS] else sections
+    )
 
 
-def _findings(tables: Tables) -> Iterator[Section]:
-    if findings := tables.findings.to_dicts():
+def _findings(analysis: Analysis) -> Iterator[Section]:
+    if findings := analysis[FINDINGS].to_dicts():
         cards = [it | {"source": short_path(it["source"] or "")} for it in findings]
         yield Section("Findings", "findings", cards)
 
 
-def _blame(tables: Tables) -> Iterator[Section]:
-    if tables.view().height and (rows := blame_table(tables.view(), tables.waits)).height:
+def _apparent_time(analysis: Analysis) -> Iterator[Section]:
+    if (
+        analysis[OPS].height
+        and (rows := apparent_time_table(analysis[OPS], analysis[WAITS])).height
+    ):
         longest = rows.select(pl.max_horizontal("self_ns", "true_ns").max()).item()
         content = {
             "rows": rows.to_dicts(),
@@ -141,26 +124,28 @@ def _blame(tables: Tables) -> Iterator[Section]:
             "moved": rows.select(pl.col("waited_ns") + pl.col("charged_ns")).sum().item(),
             "unexplained": rows["unexplained_ns"].sum(),
         }
-        yield Section("Apparent and true time", "blame", content)
+        yield Section("Apparent and true time", "apparent_time", content)
 
 
-def _timeline(drawing: Scene | None) -> Iterator[Section]:
-    if drawing:
+def _timeline(analysis: Analysis, visible: VisibleSpans | None) -> Iterator[Section]:
+    if not analysis.has_timeline:
+        yield Section("", "paragraph", _NO_TIMELINE)
+    elif visible:
         content = {
-            "data": scene_data(drawing),
-            "legend": legend(drawing),
-            "ranks": np.unique(drawing.lines["rank"]).tolist(),
-            "has_waits": bool(drawing.waits.height),
-            "notes": [note.message for note in drawing.notes],
+            "data": timeline_data(visible),
+            "legend": legend(visible),
+            "ranks": np.unique(visible.lines["rank"]).tolist(),
+            "has_waits": bool(visible.waits.height),
+            "notes": [note.message for note in visible.notes],
         }
         yield Section("Timeline", "timeline", content)
 
 
-def _flame(tables: Tables) -> Iterator[Section]:
-    root = flame(tables.books) if tables.has_timeline else None
+def _flame(analysis: Analysis) -> Iterator[Section]:
+    root = flame(analysis.attribution) if analysis.has_timeline else None
     if root and root.true_ns:
         boxes = [(branch, left) for branch, left in root.walk() if branch.true_ns]
-        widest = sorted(boxes, key=lambda box: -box[0].true_ns)[:_MOST_BOXES]
+        widest = sorted(boxes, key=lambda box: -box[0].true_ns)[:_MAX_BOXES]
         content = {
             "boxes": sorted(widest, key=lambda box: (box[0].depth, box[1])),
             "total": root.true_ns,

@@ -5,7 +5,7 @@ const PAN_STEP = 120;
 const CLICK_SLOP = 4;
 
 enliven.timeline = async (section) => {
-  const timeline = new Timeline(section, new Scene(await unpack(section)));
+  const timeline = new Timeline(section, new VisibleSpans(await unpack(section)));
   followPointer(timeline);
   followKeys(timeline);
   followTools(timeline);
@@ -13,7 +13,7 @@ enliven.timeline = async (section) => {
 };
 
 function followPointer(timeline) {
-  const { canvas, scene, stage } = timeline;
+  const { canvas, visible, stage } = timeline;
   const under = (event) => timeline.spanAt(event.offsetX, event.offsetY);
   const pointers = new Map();
   let travelled = 0;
@@ -27,7 +27,7 @@ function followPointer(timeline) {
     const before = pointers.get(event.pointerId);
     const span = before ? NONE : under(event);
     canvas.style.cursor = before ? "grabbing" : span === NONE ? "grab" : "pointer";
-    showTip(scene, span, event);
+    showTip(visible, span, event);
     if (!before) return;
     pointers.set(event.pointerId, event);
     const [dx, dy] = [before.clientX - event.clientX, before.clientY - event.clientY];
@@ -42,7 +42,7 @@ function followPointer(timeline) {
     }
   });
   canvas.addEventListener("lostpointercapture", (event) => pointers.delete(event.pointerId));
-  canvas.addEventListener("pointerleave", (event) => showTip(scene, NONE, event));
+  canvas.addEventListener("pointerleave", (event) => showTip(visible, NONE, event));
   canvas.addEventListener("click", (event) => travelled <= CLICK_SLOP && timeline.pick(under(event)));
   canvas.addEventListener("dblclick", () => timeline.story && timeline.frame([timeline.story.span]));
 
@@ -61,21 +61,21 @@ function followPointer(timeline) {
 }
 
 function followKeys(timeline) {
-  const { scene } = timeline;
+  const { visible } = timeline;
 
   function along(direction) {
     if (!timeline.story) return timeline.pan(direction * PAN_STEP);
     const next = timeline.story.span + direction;
-    const { first, stop } = scene.shelfOf(timeline.story.span);
+    const { first, stop } = visible.tierOf(timeline.story.span);
     if (next >= first && next < stop) timeline.reveal(next);
   }
 
   function across(direction) {
     const span = timeline.story?.span;
-    const shelves = timeline.shown.filter(({ first, stop }) => first < stop);
-    const shelf = shelves[span === undefined ? 0 : shelves.indexOf(scene.shelfOf(span)) + direction];
-    const time = span === undefined ? timeline.from : (scene.start[span] + scene.end[span]) / 2;
-    if (shelf) timeline.reveal(scene.nearest(shelf, time));
+    const tiers = timeline.shown.filter(({ first, stop }) => first < stop);
+    const tier = tiers[span === undefined ? 0 : tiers.indexOf(visible.tierOf(span)) + direction];
+    const time = span === undefined ? timeline.from : (visible.start[span] + visible.end[span]) / 2;
+    if (tier) timeline.reveal(visible.nearest(tier, time));
   }
 
   const zoomIn = () => timeline.zoom(ZOOM_STEP);
@@ -83,7 +83,7 @@ function followKeys(timeline) {
   const frame = () => timeline.story && timeline.frame(timeline.story.spans);
   const actions = {
     ...{ w: zoomIn, "+": zoomIn, "=": zoomIn, s: zoomOut, "-": zoomOut, f: frame, enter: frame },
-    0: () => timeline.look(0, scene.length),
+    0: () => timeline.look(0, visible.length),
     a: () => timeline.pan(-PAN_STEP),
     d: () => timeline.pan(PAN_STEP),
     arrowleft: () => along(-1),
@@ -101,7 +101,7 @@ function followKeys(timeline) {
 }
 
 function followTools(timeline) {
-  const { scene, section } = timeline;
+  const { visible, section } = timeline;
   const tell = (span) => {
     section.querySelector("input").value = "";
     section.querySelector("input").dispatchEvent(new Event("input"));
@@ -111,8 +111,8 @@ function followTools(timeline) {
   const actions = {
     in: () => timeline.zoom(ZOOM_STEP),
     out: () => timeline.zoom(1 / ZOOM_STEP),
-    all: () => timeline.look(0, scene.length),
-    longest: () => tell(scene.longestWait()),
+    all: () => timeline.look(0, visible.length),
+    longest: () => tell(visible.longestWait()),
   };
   for (const button of section.querySelectorAll("[data-action]")) {
     button.addEventListener("click", actions[button.dataset.action]);
@@ -133,7 +133,7 @@ function followSearch(timeline) {
   let [found, place] = [[], NONE];
 
   input.addEventListener("input", () => {
-    [found, place] = [input.value ? timeline.scene.search(input.value) : [], NONE];
+    [found, place] = [input.value ? timeline.visible.search(input.value) : [], NONE];
     timeline.matches = input.value ? Int32Array.from(found).sort() : null;
     status.textContent = input.value ? counted(found.length, "match", "matches") : "";
     timeline.pick(NONE);

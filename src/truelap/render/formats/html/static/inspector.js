@@ -15,10 +15,10 @@ function duration(ns) {
   return `${(ns / size).toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals })} ${unit}`;
 }
 
-function describe(scene, span) {
-  const { short, name, kind, detail } = scene.label(span);
-  const figures = [KIND_NAMES[kind] ?? kind, duration(scene.data.length[span])];
-  const moved = scene.moved.get(span);
+function describe(visible, span) {
+  const { short, name, kind, detail } = visible.label(span);
+  const figures = [KIND_NAMES[kind] ?? kind, duration(visible.data.length[span])];
+  const moved = visible.moved.get(span);
   if (moved) figures.push(`self ${duration(moved.self_ns)}`, `true ${duration(moved.true_ns)}`);
   return [
     element("span", { className: "name", title: name }, short),
@@ -27,11 +27,11 @@ function describe(scene, span) {
   ].filter(Boolean);
 }
 
-function showTip(scene, span, { clientX, clientY }) {
+function showTip(visible, span, { clientX, clientY }) {
   const tip = document.querySelector("#tip");
   tip.hidden = span === NONE;
   if (tip.hidden) return;
-  tip.replaceChildren(...describe(scene, span));
+  tip.replaceChildren(...describe(visible, span));
   const above = clientY + tip.offsetHeight + 24 > innerHeight;
   tip.style.left = `${Math.max(4, Math.min(clientX + 12, document.body.clientWidth - tip.offsetWidth - 4))}px`;
   tip.style.top = `${above ? clientY - tip.offsetHeight - 8 : clientY + 16}px`;
@@ -45,9 +45,9 @@ function waitInWords({ waited_ns, unexplained_ns, op, ns, others_ns }) {
 }
 
 /** What the picked span waited for or launched, with links along its leading chain. */
-function inspect(scene, story) {
+function inspect(visible, story) {
   if (!story) {
-    const hint = scene.waits.size ? "Click a wait to see the work that it waited for, and the operator that launched it." : "Click a span to see its figures.";
+    const hint = visible.waits.size ? "Click a wait to see the work that it waited for, and the operator that launched it." : "Click a span to see its figures.";
     return [element("p", { className: "muted" }, hint)];
   }
   const { span, wait, chains } = story;
@@ -59,12 +59,12 @@ function inspect(scene, story) {
     ["Waited for in:", waiter],
   ].filter(([, target]) => target !== NONE && target !== span);
   const link = (target) => {
-    const button = element("button", { type: "button", className: "link" }, scene.label(target).short);
+    const button = element("button", { type: "button", className: "link" }, visible.label(target).short);
     button.dataset.span = target;
     return button;
   };
   return [
-    element("p", {}, ...describe(scene, span)),
+    element("p", {}, ...describe(visible, span)),
     wait && element("p", {}, waitInWords(wait)),
     element("ul", { className: "muted" }, ...links.map(([words, target]) => element("li", {}, `${words} `, link(target)))),
   ].filter(Boolean);

@@ -15,7 +15,7 @@ function instant(ns, step, largest = ns) {
 class Painter {
   constructor(timeline) {
     this.timeline = timeline;
-    this.scene = timeline.scene;
+    this.visible = timeline.visible;
     this.pen = timeline.canvas.getContext("2d");
     this.readColours();
   }
@@ -57,11 +57,11 @@ class Painter {
     pen.save();
     pen.clip(new Path2D(`M${gutter} ${AXIS}H${width}V${height}H${gutter}z`));
     const lit = timeline.lit();
-    for (const shelf of timeline.shelvesInView()) this.#shelf(shelf, lit ? 0.3 : 1);
+    for (const tier of timeline.tiersInView()) this.#tier(tier, lit ? 0.3 : 1);
     let taken = NONE;
     for (const span of lit ?? []) {
       // A search can light a hundred thousand spans, and most of them share a pixel.
-      const place = Math.round(timeline.xOf(this.scene.end[span])) + 1e5 * timeline.yOf(span);
+      const place = Math.round(timeline.xOf(this.visible.end[span])) + 1e5 * timeline.yOf(span);
       if (place !== taken) this.#lit(span);
       taken = place;
     }
@@ -95,15 +95,15 @@ class Painter {
   }
 
   #colour(span) {
-    const { family, shade } = this.scene.label(span);
-    return this.scene.waits.has(span) ? this.hatching : this.colours[family][shade];
+    const { family, shade } = this.visible.label(span);
+    return this.visible.waits.has(span) ? this.hatching : this.colours[family][shade];
   }
 
   /** Spans narrower than a pixel share it, and it is as strong as they are dense. */
-  #shelf(shelf, opacity) {
-    const { pen, scene, timeline } = this;
-    const y = shelf.top - timeline.scrolled;
-    this.#haze(shelf, y, opacity);
+  #tier(tier, opacity) {
+    const { pen, visible, timeline } = this;
+    const y = tier.top - timeline.scrolled;
+    this.#density(tier, y, opacity);
     let [pixel, covered, longest] = [NONE, 0, NONE];
     const flush = () => {
       if (longest === NONE) return;
@@ -111,9 +111,9 @@ class Painter {
       this.#fill(this.#colour(longest), pixel, y, 1, SHELF - 1);
       [covered, longest] = [0, NONE];
     };
-    for (let span = scene.firstFrom(shelf, timeline.from); span < shelf.stop && scene.start[span] <= timeline.to; span++) {
-      const width = scene.data.length[span] * timeline.scale;
-      const x = Math.floor(timeline.xOf(scene.start[span]));
+    for (let span = visible.firstFrom(tier, timeline.from); span < tier.stop && visible.start[span] <= timeline.to; span++) {
+      const width = visible.data.length[span] * timeline.scale;
+      const x = Math.floor(timeline.xOf(visible.start[span]));
       if (x !== pixel) flush();
       pixel = x;
       if (width >= 1) {
@@ -121,7 +121,7 @@ class Painter {
         this.#box(span, y, 1, opacity < 1 ? this.colours.ink : undefined);
       } else {
         covered += width;
-        if (longest === NONE || scene.data.length[span] > scene.data.length[longest]) longest = span;
+        if (longest === NONE || visible.data.length[span] > visible.data.length[longest]) longest = span;
       }
     }
     flush();
@@ -129,23 +129,23 @@ class Painter {
   }
 
   /** Where spans were left out, a low band says how much of the time they fill. */
-  #haze({ haze, line }, y, opacity) {
+  #density({ density, line }, y, opacity) {
     const { timeline } = this;
-    const width = this.scene.data.bin_ns * timeline.scale;
+    const width = this.visible.data.bin_ns * timeline.scale;
     const colour = this.colours[line.role === "device" ? "work" : "scope"][0];
-    for (let at = 0; at < haze.length; at += 2) {
-      const x = timeline.xOf(haze[at] * this.scene.data.bin_ns);
+    for (let at = 0; at < density.length; at += 2) {
+      const x = timeline.xOf(density[at] * this.visible.data.bin_ns);
       if (x + width < 0 || x > timeline.width) continue;
-      this.pen.globalAlpha = opacity * (0.2 + haze[at + 1] / 125);
+      this.pen.globalAlpha = opacity * (0.2 + density[at + 1] / 125);
       this.#fill(colour, x, y + SHELF - 7, width, 6);
     }
   }
 
   /** A span's left edge and width, cut to what is in view. */
   #extent(span, narrowest) {
-    const { timeline, scene } = this;
-    const left = Math.max(timeline.xOf(scene.start[span]), timeline.gutter - 4);
-    const right = Math.min(timeline.xOf(scene.end[span]), timeline.width + 4);
+    const { timeline, visible } = this;
+    const left = Math.max(timeline.xOf(visible.start[span]), timeline.gutter - 4);
+    const right = Math.min(timeline.xOf(visible.end[span]), timeline.width + 4);
     return [left, right < timeline.gutter ? 0 : Math.max(right - left, narrowest)];
   }
 
@@ -155,9 +155,9 @@ class Painter {
     const left = Math.max(x, this.timeline.gutter) + 4;
     const room = Math.floor((x + width - left - 3) / this.letter);
     if (room < 3) return;
-    const { short } = this.scene.label(span);
+    const { short } = this.visible.label(span);
     const text = short.length > room ? `${short.slice(0, room - 1)}…` : short;
-    if (this.scene.waits.has(span)) this.#fill(this.colours.wait, left - 2, y + 2, text.length * this.letter + 4, SHELF - 5);
+    if (this.visible.waits.has(span)) this.#fill(this.colours.wait, left - 2, y + 2, text.length * this.letter + 4, SHELF - 5);
     this.pen.fillStyle = ink;
     this.pen.fillText(text, left, y + SHELF / 2, room * this.letter + 1);
   }
@@ -168,15 +168,15 @@ class Painter {
   }
 
   #story({ span, chains }) {
-    const { pen, scene, timeline } = this;
+    const { pen, visible, timeline } = this;
     pen.strokeStyle = pen.fillStyle = this.colours.ink;
     pen.lineWidth = 1.25;
     const causes = new Set([NONE]);
     const leading = chains.slice(0, MOST_ARROWS).filter(({ ns }) => ns >= chains[0].ns * SLIGHTEST_CAUSE);
-    for (const { operator, launch, work, wait } of leading.sort((a, b) => scene.start[a.work] - scene.start[b.work])) {
-      if (!causes.has(operator)) this.#arrow(operator, scene.start[launch === NONE ? operator : launch], work, scene.start[work]);
+    for (const { operator, launch, work, wait } of leading.sort((a, b) => visible.start[a.work] - visible.start[b.work])) {
+      if (!causes.has(operator)) this.#arrow(operator, visible.start[launch === NONE ? operator : launch], work, visible.start[work]);
       causes.add(operator);
-      if (wait !== NONE) this.#arrow(work, scene.end[work], wait, Math.min(scene.end[work], scene.end[wait]));
+      if (wait !== NONE) this.#arrow(work, visible.end[work], wait, Math.min(visible.end[work], visible.end[wait]));
     }
     const [x, width] = this.#extent(span, 2);
     pen.lineWidth = 2;
@@ -188,7 +188,7 @@ class Painter {
   #tag(span) {
     const { pen, timeline } = this;
     const [x, width] = this.#extent(span, 2);
-    const text = `launched by ${this.scene.label(span).short.slice(0, 40)}`;
+    const text = `launched by ${this.visible.label(span).short.slice(0, 40)}`;
     const size = text.length * this.letter + 10;
     if (!width || width > size / 2) return;
     const left = x + width + size + 4 < timeline.width ? x + width + 3 : x - size - 3;

@@ -9,18 +9,18 @@ class Timeline {
   #rank = "";
   #isDue = false;
 
-  constructor(section, scene) {
+  constructor(section, visible) {
     this.section = section;
-    this.scene = scene;
+    this.visible = visible;
     this.stage = section.querySelector(".stage");
     this.canvas = section.querySelector("canvas");
     this.painter = new Painter(this);
-    [this.from, this.to] = [0, scene.length];
-    const hasMore = scene.lines.some((line) => !line.is_frames);
-    for (const line of scene.lines) line.isFolded = line.is_frames && hasMore;
+    [this.from, this.to] = [0, visible.length];
+    const hasMore = visible.lines.some((line) => !line.is_frames);
+    for (const line of visible.lines) line.isFolded = line.is_frames && hasMore;
     this.arrange();
     // Python frames can start seconds before anything else, while the program imports.
-    const edges = scene.edges(scene.lines.filter((line) => !line.isFolded));
+    const edges = visible.edges(visible.lines.filter((line) => !line.isFolded));
     if (edges.length) this.frame(edges);
     this.pick(NONE);
     this.stage.addEventListener("scroll", () => this.repaint());
@@ -41,16 +41,16 @@ class Timeline {
 
   /** NaN for a span whose line is not shown. */
   yOf(span) {
-    return this.scene.shelfOf(span).top - this.scrolled;
+    return this.visible.tierOf(span).top - this.scrolled;
   }
 
-  shelvesInView() {
+  tiersInView() {
     return this.shown.filter(({ top }) => top > this.scrolled - SHELF && top < this.scrolled + this.height);
   }
 
   spanAt(x, y) {
-    const shelf = this.shown.find(({ top }) => top <= y + this.scrolled && y + this.scrolled < top + SHELF);
-    return shelf && x >= this.gutter && y > AXIS ? this.scene.nearest(shelf, this.timeAt(x), 3 / this.scale) : NONE;
+    const tier = this.shown.find(({ top }) => top <= y + this.scrolled && y + this.scrolled < top + SHELF);
+    return tier && x >= this.gutter && y > AXIS ? this.visible.nearest(tier, this.timeAt(x), 3 / this.scale) : NONE;
   }
 
   /** The spans that stand out while all others fade, or null. */
@@ -63,15 +63,15 @@ class Timeline {
     this.arrange();
   }
 
-  /** Give each shelf its height on the stage, and write the titles beside them. */
+  /** Give each tier its height on the stage, and write the titles beside them. */
   arrange() {
     const list = this.section.querySelector(".lines");
     const titles = document.createDocumentFragment();
     const put = (title, top) => (titles.appendChild(title).style.top = `${top}px`);
     let [top, group] = [AXIS, null];
     [this.shown, this.groupTops] = [[], []];
-    for (const shelf of this.scene.shelves) shelf.top = NaN;
-    for (const line of this.scene.lines) {
+    for (const tier of this.visible.tiers) tier.top = NaN;
+    for (const line of this.visible.lines) {
       if (this.#rank && String(line.rank) !== this.#rank) continue;
       if (line.group !== group) {
         put(element("h3", {}, (group = line.group)), top);
@@ -79,11 +79,11 @@ class Timeline {
         top += AXIS + LINE_GAP;
       }
       put((line.button ??= this.#title(line)), top);
-      if (line.shelves.length > 1) line.button.setAttribute("aria-expanded", !line.isFolded);
-      for (const shelf of line.isFolded ? line.shelves.slice(0, 1) : line.shelves) {
-        shelf.top = top;
+      if (line.tiers.length > 1) line.button.setAttribute("aria-expanded", !line.isFolded);
+      for (const tier of line.isFolded ? line.tiers.slice(0, 1) : line.tiers) {
+        tier.top = top;
         top += SHELF;
-        this.shown.push(shelf);
+        this.shown.push(tier);
       }
       top += LINE_GAP;
     }
@@ -94,7 +94,7 @@ class Timeline {
 
   #title(line) {
     const text = line.is_frames ? "Python frames" : line.title;
-    const title = element(line.shelves.length > 1 ? "button" : "span", { className: "title", title: text }, text);
+    const title = element(line.tiers.length > 1 ? "button" : "span", { className: "title", title: text }, text);
     title.addEventListener("click", () => {
       line.isFolded = !line.isFolded;
       this.arrange();
@@ -118,8 +118,8 @@ class Timeline {
 
   /** Bring a stretch of time into view, as far as the profile reaches. */
   look(from, to) {
-    const length = Math.min(Math.max(to - from, SHORTEST_VIEW_NS), this.scene.length);
-    this.from = Math.min(Math.max((from + to - length) / 2, 0), this.scene.length - length);
+    const length = Math.min(Math.max(to - from, SHORTEST_VIEW_NS), this.visible.length);
+    this.from = Math.min(Math.max((from + to - length) / 2, 0), this.visible.length - length);
     this.to = this.from + length;
     this.scale = Math.max(this.width - this.gutter - 8, 1) / length;
     const ends = [this.from, this.to].map((time) => instant(time, Math.max(length / 100, 1), this.to));
@@ -133,7 +133,7 @@ class Timeline {
   }
 
   #pivot() {
-    const { start, end } = this.scene;
+    const { start, end } = this.visible;
     const middle = this.story ? (start[this.story.span] + end[this.story.span]) / 2 : NaN;
     return middle > this.from && middle < this.to ? middle : (this.from + this.to) / 2;
   }
@@ -145,30 +145,30 @@ class Timeline {
   /** Fit some spans in the view, with a margin. */
   frame(spans) {
     let [from, to] = [Infinity, -Infinity];
-    for (const span of spans) [from, to] = [Math.min(from, this.scene.start[span]), Math.max(to, this.scene.end[span])];
+    for (const span of spans) [from, to] = [Math.min(from, this.visible.start[span]), Math.max(to, this.visible.end[span])];
     this.look(from - (to - from) / 12, to + (to - from) / 12);
   }
 
   pick(span) {
-    this.story = span === NONE ? null : this.scene.story(span);
-    this.section.querySelector(".inspector").replaceChildren(...inspect(this.scene, this.story));
+    this.story = span === NONE ? null : this.visible.story(span);
+    this.section.querySelector(".inspector").replaceChildren(...inspect(this.visible, this.story));
     this.repaint();
   }
 
   /** Pick a span, and unfold, scroll and pan until it can be seen. */
   reveal(span) {
     this.pick(span);
-    const shelves = [...this.story.spans].map((each) => this.scene.shelfOf(each));
-    if (shelves.some(({ top }) => Number.isNaN(top))) {
-      for (const { line } of shelves) line.isFolded = false;
-      if (this.#rank) this.section.querySelector("select").value = this.#rank = String(shelves[0].line.rank);
+    const tiers = [...this.story.spans].map((each) => this.visible.tierOf(each));
+    if (tiers.some(({ top }) => Number.isNaN(top))) {
+      for (const { line } of tiers) line.isFolded = false;
+      if (this.#rank) this.section.querySelector("select").value = this.#rank = String(tiers[0].line.rank);
       this.arrange();
     }
     const scrollTo = ({ top }) => {
       this.stage.scrollTop = Math.min(Math.max(this.stage.scrollTop, top + 2 * SHELF - this.height), top - AXIS - SHELF);
     };
-    [...new Set(shelves)].reverse().forEach(scrollTo);
-    const { start, end } = this.scene;
+    [...new Set(tiers)].reverse().forEach(scrollTo);
+    const { start, end } = this.visible;
     if (end[span] < this.from || start[span] > this.to) this.pan(this.xOf(start[span]) - (this.gutter + this.width) / 2);
   }
 

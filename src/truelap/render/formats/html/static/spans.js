@@ -21,7 +21,7 @@ function records(columns) {
   });
 }
 
-class Scene {
+class VisibleSpans {
   constructor(data) {
     this.data = data;
     this.start = new Float64Array(data.step.length);
@@ -37,44 +37,44 @@ class Scene {
       return { name, short, kind, detail, family, shade: place % 3 };
     });
     this.lines = data.lines;
-    this.shelves = [];
+    this.tiers = [];
     for (const line of this.lines) {
-      line.shelves = Array.from({ length: line.shelves }, () => this.#addShelf(line));
+      line.tiers = Array.from({ length: line.tiers }, () => this.#addTier(line));
     }
-    const { shelf, bin, percent } = data.haze;
-    shelf.forEach((place, row) => this.shelves[place].haze.push(bin[row], percent[row]));
+    const { tier, bin, percent } = data.density;
+    tier.forEach((place, row) => this.tiers[place].density.push(bin[row], percent[row]));
     this.moved = new Map(records(data.moved).map((it) => [it.span, it]));
     this.waits = new Map(records(data.waits).map((it) => [it.span, it]));
     this.launches = new Map(records(data.launches).map((it) => [it.work, it]));
     this.charges = records(data.charges).filter((it) => it.wait !== NONE);
   }
 
-  #addShelf(line) {
-    const place = this.shelves.length;
-    const first = this.shelves.at(-1)?.stop ?? 0;
-    const shelf = { place, line, first, stop: first + this.data.shelf_sizes[place], haze: [] };
-    this.shelves.push(shelf);
-    return shelf;
+  #addTier(line) {
+    const place = this.tiers.length;
+    const first = this.tiers.at(-1)?.stop ?? 0;
+    const tier = { place, line, first, stop: first + this.data.tier_sizes[place], density: [] };
+    this.tiers.push(tier);
+    return tier;
   }
 
   label(span) {
     return this.labels[this.data.label[span]];
   }
 
-  shelfOf(span) {
-    return this.shelves[bisect(0, this.shelves.length, (at) => this.shelves[at].stop > span)];
+  tierOf(span) {
+    return this.tiers[bisect(0, this.tiers.length, (at) => this.tiers[at].stop > span)];
   }
 
-  /** The first span of a shelf that has not ended before a time. */
-  firstFrom(shelf, time) {
-    return bisect(shelf.first, shelf.stop, (span) => this.end[span] >= time);
+  /** The first span of a tier that has not ended before a time. */
+  firstFrom(tier, time) {
+    return bisect(tier.first, tier.stop, (span) => this.end[span] >= time);
   }
 
-  /** The span of a shelf that is closest to a time, if it is within reach. */
-  nearest(shelf, time, reach = Infinity) {
-    const after = this.firstFrom(shelf, time);
+  /** The span of a tier that is closest to a time, if it is within reach. */
+  nearest(tier, time, reach = Infinity) {
+    const after = this.firstFrom(tier, time);
     const distance = (span) => Math.max(this.start[span] - time, time - this.end[span], 0);
-    const near = [after, after - 1].filter((span) => span >= shelf.first && span < shelf.stop);
+    const near = [after, after - 1].filter((span) => span >= tier.first && span < tier.stop);
     return near.filter((span) => distance(span) <= reach).sort((a, b) => distance(a) - distance(b))[0] ?? NONE;
   }
 
@@ -90,19 +90,19 @@ class Scene {
   /** The wait that a span is, or the one that takes up most of it. */
   waitIn(span) {
     if (this.waits.has(span)) return this.waits.get(span);
-    const { line } = this.shelfOf(span);
+    const { line } = this.tierOf(span);
     const fills = (wait) =>
       this.start[wait] >= this.start[span] &&
       this.end[wait] <= this.end[span] &&
       2 * this.data.length[wait] > this.data.length[span] &&
-      this.shelfOf(wait).line === line;
+      this.tierOf(wait).line === line;
     return this.label(span).kind === "operator" ? [...this.waits.values()].find((it) => fills(it.span)) : undefined;
   }
 
-  /** The first and last span of each shelf of some lines. */
+  /** The first and last span of each tier of some lines. */
   edges(lines) {
-    const shelves = lines.flatMap((line) => line.shelves).filter(({ first, stop }) => first < stop);
-    return shelves.flatMap(({ first, stop }) => [first, stop - 1]);
+    const tiers = lines.flatMap((line) => line.tiers).filter(({ first, stop }) => first < stop);
+    return tiers.flatMap(({ first, stop }) => [first, stop - 1]);
   }
 
   longestWait() {

@@ -23,7 +23,7 @@ def test_reloading_gives_identical_tables(saved):
 
 
 def test_cached_tables_are_used_only_by_the_code_that_made_them(tmp_path, monkeypatch):
-    monkeypatch.setattr("truelap.analysis.snapshot._WORTH_IT_SPANS", 0)
+    monkeypatch.setattr("truelap.analysis.snapshot._MIN_SPANS", 0)
     path, before = tmp_path / "run.truelap", hidden_wait().load()
     before.save(path)
     for stale in (False, True):
@@ -31,7 +31,7 @@ def test_cached_tables_are_used_only_by_the_code_that_made_them(tmp_path, monkey
             monkeypatch.setattr("truelap.analysis.snapshot._fingerprint", lambda: 0)
         after = truelap.load(path)
         assert after.to_dict() == before.to_dict()
-        assert ("books" in vars(after._tables)) == stale
+        assert ("attribution" in vars(after._tables)) == stale
 
 
 def test_it_holds_only_parquet_and_json(saved):

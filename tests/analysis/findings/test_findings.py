@@ -5,7 +5,8 @@ import pytest
 
 import truelap
 from support.traces import US, Trace
-from truelap.analysis.core.analysis import Tables
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.findings import FINDINGS
 from truelap.analysis.tables.steps import PHASES
 from truelap.model.fallbacks import CALLS, Calls, Outcome
 from truelap.model.recording import Recording
@@ -92,7 +93,7 @@ def test_fallbacks_and_recompiles(outcome, expected):
         system="s", name="fit", outcome=Outcome[outcome], ns=7, reason="why", source="a.py:3"
     )
     recording = Recording(tables={CALLS: pl.DataFrame([calls.row()])})
-    found = Tables(recording).findings
+    found = Analysis(recording)[FINDINGS]
     assert found.select("kind", "cost_ns", "source").rows() == [
         (it, 7, "a.py:3") for it in expected
     ]

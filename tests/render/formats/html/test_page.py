@@ -44,7 +44,7 @@ def test_the_top_shows_the_misplaced_blame(visit):
     assert page.inner_text("h1").startswith("aten::mm took the most true time: 89.9 ms")
     assert titles(page)[:3] == ["Apparent and true time", "Findings", "Timeline"]
     assert "aten::item only looks slow" in page.inner_text(".findings")
-    mm, item, _ = page.locator(".blame .pair:not(.heads)").all()
+    mm, item, _ = page.locator(".apparent_time .pair:not(.heads)").all()
     assert mm.locator("b").all_inner_texts() == ["10.0 µs", "89.9 ms"]
     assert item.locator("b").all_inner_texts() == ["89.9 ms", "5.00 µs"]
     moved = item.locator("i.wait").bounding_box()["width"]
@@ -54,7 +54,7 @@ def test_the_top_shows_the_misplaced_blame(visit):
 
 def test_an_unexplained_wait_is_not_drawn_as_the_callers_own_time(visit):
     page = visit(Trace().launch("aten::mm", 0, (10, 30)).sync("aten::item", 20, 90_000).load())
-    item = page.locator(".blame .pair", has_text="aten::item").first
+    item = page.locator(".apparent_time .pair", has_text="aten::item").first
     own, unexplained = (item.locator(it).first.bounding_box() for it in (".own", ".unexplained"))
     assert own["width"] < 1 < 200 < unexplained["width"]
     assert page.locator(".tiles li", has_text="waiting").locator("b").inner_text() == ">99%"
@@ -170,8 +170,8 @@ def test_one_rank_can_be_picked(visit, tmp_path):
 
 
 def test_ranks_too_large_for_a_timeline_keep_their_tables(visit, tmp_path, monkeypatch):
-    monkeypatch.setattr(merged.MergedTables, "has_timeline", False)
-    monkeypatch.setattr(merged.MergedTables, "recording", property(pytest.fail))
+    monkeypatch.setattr(merged, "_MAX_SPANS_AT_ONCE", 0)
+    monkeypatch.setattr(merged.MergedAnalysis, "recording", property(pytest.fail))
     page = visit(two_ranks(tmp_path))
     assert "too many spans for one timeline" in page.inner_text("main")
     assert "Timeline" not in titles(page)

@@ -3,7 +3,7 @@
 import pytest
 
 from support.traces import Trace
-from truelap.analysis.drawing import visible_spans as scene
+from truelap.analysis.drawing import visible_spans
 
 GUTTER, MARGIN, SHELF = 200, 8, 18
 LENGTH = 1000
@@ -119,7 +119,7 @@ def test_search_counts_and_visits_its_matches(page):
 
 
 def test_thinning_is_announced_and_spares_the_waits_and_the_tables(visit, monkeypatch):
-    monkeypatch.setattr(scene, "MOST_SPANS", 20)
+    monkeypatch.setattr(visible_spans, "MAX_SPANS", 20)
     trace = Trace().launch("aten::mm", 0, (10, 9000), name="gemm").sync("aten::item", 5000, 9000)
     for start in range(100, 4100, 40):
         trace.op("aten::view", start, start + 30)

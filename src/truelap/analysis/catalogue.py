@@ -1,0 +1,60 @@
+"""The list of a profile's tables. A new table needs its own module, and one line here."""
+
+from typing import Any
+
+import polars as pl
+
+from truelap.analysis import findings
+from truelap.analysis.core.analysis import Analysis, Table, largest_first
+from truelap.analysis.ranks import communication
+from truelap.analysis.tables import (
+    caveats,
+    devices,
+    fallbacks,
+    laps,
+    onnx,
+    operators,
+    scopes,
+    steps,
+    threads,
+    waits,
+)
+from truelap.analysis.view import View
+
+TABLES: tuple[Table[Any], ...] = (
+    threads.WALLS,
+    caveats.CAVEATS,
+    communication.RANK_TIMES,
+    communication.COLLECTIVES,
+    communication.COLLECTIVE_NOTES,
+    findings.RANK_FINDINGS,
+    devices.DEVICE_WORK,
+    devices.DEVICES,
+    threads.THREADS,
+    operators.OPS,
+    operators.OP_SOURCES,
+    waits.WAITS,
+    laps.LAPS,
+    fallbacks.FALLBACKS,
+    steps.STEPS,
+    communication.RANKS,
+    findings.FINDINGS,
+    *onnx.ONNX_TABLES,
+    fallbacks.FALLBACK_LINES,
+    devices.KERNELS,
+    scopes.LINES,
+    scopes.MODULES,
+    scopes.SCOPES,
+    operators.SHAPES,
+)
+"""Every table that is merged, cached or shown, in the order of the JSON's keys."""
+
+BY_NAME = {table.name: table for table in TABLES}
+VIEWS: dict[str, Table[pl.DataFrame]] = {table.by: table for table in TABLES if table.by}
+"""The main table for each value of `--by`."""
+
+
+def rows_of(analysis: Analysis, view: View) -> pl.DataFrame:
+    """Return every row of the view's main table, in the view's order."""
+    rows = analysis[VIEWS[view.by]]
+    return largest_first(rows, view.column) if view.column else rows

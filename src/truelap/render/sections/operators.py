@@ -1,0 +1,114 @@
+"""The report's main table, which `--by` chooses, and its table of waits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from truelap.analysis.catalogue import VIEWS, rows_of
+from truelap.analysis.core.analysis import Analysis, Column
+from truelap.analysis.tables.operators import TOTAL_NS, WAITING_FOR_BACKWARD
+from truelap.analysis.tables.waits import WAITS, whole_stack
+from truelap.analysis.view import View
+from truelap.base.names import short_name, short_path
+from truelap.base.units import counted, duration
+from truelap.render.document import Document, Paragraph
+from truelap.render.sections.table import Record, table_block
+
+_TOP = 15
+_TOP_WAITS = 5
+_TOP_CAUSES = 3
+
+
+def share_base(analysis: Analysis, by: str, rows: pl.DataFrame) -> int:
+    """Return the time of which a main table's shares are given: true time, or device time."""
+    lead = VIEWS[by].columns[1].key
+    return analysis[TOTAL_NS] if lead == "true_ns" else int(rows[lead].sum())
+
+
+def display_records(analysis: Analysis, by: str, rows: pl.DataFrame) -> list[dict[str, Any]]:
+    """Return a main table's rows with their `share`, and with lines' paths made relative."""
+    lead, total = VIEWS[by].columns[1].key, share_base(analysis, by, rows)
+    records = rows.to_dicts()
+    for record in records:
+        counts_twice = record["name"] == WAITING_FOR_BACKWARD
+        record["share"] = None if counts_twice else record[lead] / (total or 1)
+        if by == "line":
+            record["name"] = short_path(record["name"])
+    return records
+
+
+def main_blocks(
+    analysis: Analysis, view: View, more: Mapping[Column, Mapping[str, object]]
+) -> Document:
+    """Return the table that the view chose. `more` adds columns, each with its values by name."""
+    table, rows = VIEWS[view.by], rows_of(analysis, view)
+    if rows.is_empty() or not table.title:
+        return missing_work(analysis, view)
+    name, lead, share, *others = table.columns
+    order = view.sort or lead.heading
+    others = [column for column in others if column.key in rows]
+    others = [
+        *(column for column in others if not column.extra),
+        *(column for column in others if column.extra and column.heading == order),
+    ]
+    shown = display_records(analysis, view.by, rows)[: view.limit(_TOP)]
+    for record in shown:
+        record |= {column.key: values.get(record["name"]) for column, values in more.items()}
+    rest = rows.slice(len(shown))
+    left_out = f"{counted(rest.height, 'more row')}, {_sum(rest, lead.key)} in all"
+    return [
+        table_block(
+            f"{table.title} by {order}{'' if order in ('name', 'calls') else ' time'}",
+            [name, lead, share, *more, *others],
+            shown,
+            _details,
+            footer=f"{left_out} (--top 0 shows them)." if rest.height else "",
+        )
+    ]
+
+
+def missing_work(analysis: Analysis, view: View) -> Document:
+    """Return a sentence in place of the table of device work, if that was chosen and is empty."""
+    is_missing = view.by == "kernel" and rows_of(analysis, view).is_empty()
+    return [Paragraph("No device work was recorded.")] if is_missing else []
+
+
+def wait_blocks(analysis: Analysis, view: View) -> Document:
+    """Return the waits by their cost to the caller, unexplained time included."""
+    cost = pl.col("waited_ns") + pl.col("unexplained_ns")
+    waits = analysis[WAITS].filter(cost > 0).sort(cost, descending=True, maintain_order=True)
+    notable = waits.filter(1000 * cost >= analysis[TOTAL_NS]).head(_TOP_WAITS)
+    shown = (waits if view.top == 0 else notable).to_dicts()
+    for wait in shown:
+        rank = f" (rank {wait['rank']})" if analysis.several_ranks else ""
+        wait["name"] = whole_stack(wait)[0] + rank
+    rest = waits.slice(len(shown))
+    left_out = f"{counted(rest.height, 'more wait')}, {_sum(rest, 'blocked_ns')} blocked in all."
+    footer = left_out if rest.height else ""
+    return [table_block(WAITS.title, WAITS.columns, shown, _wait_details, footer)] if shown else []
+
+
+def _details(record: Record) -> list[str]:
+    if record.get("source") and (record["share"] or 0) >= 0.05:
+        return [f"at {short_path(record['source'])}"]
+    if "op" in record:
+        return [f"from {short_name(record['op'])}"]
+    return [short_name(record[key], 150) for key in ("shape", "text") if record.get(key)]
+
+
+def _wait_details(wait: Record) -> list[str]:
+    inner = whole_stack(wait)[1:]
+    details = [f"in {' > '.join(map(short_name, inner))}"] if inner else []
+    if wait["source"]:
+        details.append(f"at {short_path(wait['source'])}")
+    for cause in wait["on"][:_TOP_CAUSES]:
+        details.append(f"for {short_name(cause['op'])}: {duration(cause['ns'])}")
+    if others := wait["on"][_TOP_CAUSES:]:
+        ns = sum(cause["ns"] for cause in others)
+        details.append(f"for {counted(len(others), 'other')}: {duration(ns)}")
+    return details
+
+
+def _sum(rows: pl.DataFrame, column: str) -> str:
+    return duration(int(rows[column].sum()))
