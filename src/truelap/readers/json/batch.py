@@ -31,6 +31,7 @@ ABSENT = -(2**63)
 _SPAN_PHASES = frozenset("XBE")
 _QUIET_PHASES = _SPAN_PHASES | frozenset([*"stf", *"eTpF", None])
 """Spans, and what gets no note: flow arrows, the later parts of asynchronous events, and `{}`."""
+_NAMING_EVENTS = ("thread_name", "process_name")
 _LEFT_OUT = {"b": "asynchronous", "S": "asynchronous", **dict.fromkeys("iInR", "instant")}
 _PROFILERS_OWN_INSTANTS = ("Iteration Start: ", "Record Window End")
 _NO_ARGS: Mapping[str, Any] = {}
@@ -111,18 +112,19 @@ class BatchDecoder:
         threads, thread = _intern([key[3:] for key in pairs])
         places = {"label": label[pair], "thread": thread[pair]}
         texts, columns = self._arguments(spans)
+        others = [event for event in events if event.ph not in _QUIET_PHASES]
+        naming = [event for event in others if event.ph == "M" and event.name in _NAMING_EVENTS]
         batch = Batch(
             labels=[(ph, _text(cat), _text(name) or "(unnamed)") for ph, cat, name in labels],
             threads=[(_text(pid), _text(tid)) for pid, tid in threads],
             texts=texts,
             columns=places | {"start": start, "end": start + length} | columns,
-            names={},
+            names=dict(map(_name_given, naming)),
             skipped=Counter(untimed=span_count - len(spans)),
         )
-        others = [event for event in events if event.ph not in _QUIET_PHASES]
-        for event in others:
-            _add_other_event(batch, event)
-        if any(event.ph == "C" for event in others):
+        tally = Counter([(event.ph, event.name) for event in others])
+        _count_left_out(batch, tally)
+        if any(phase == "C" for phase, _ in tally):
             # A counter's arguments can have any keys, so only a second decoding finds them.
             for event in self._counters.decode(array):
                 if event.ph == "C":
@@ -193,18 +195,20 @@ def _as_array(text: bytes) -> bytes:
     return b"".join((b"[", text.rstrip(b", \t\r\n"), b"]"))
 
 
-def _add_other_event(batch: Batch, event: Any) -> None:
-    """Take a name from a metadata event, or count an event that is left out."""
-    name = _text(event.name)
-    if event.ph == "M" and name in ("thread_name", "process_name"):
-        tid = _text(event.tid) if name == "thread_name" else ""
-        args = event.args if type(event.args) is dict else _NO_ARGS
-        batch.names[_text(event.pid), tid] = _text(args.get("name"))
-    elif event.ph not in ("M", "C") and not name.startswith(_PROFILERS_OWN_INSTANTS):
-        cause = _LEFT_OUT.get(event.ph, "other")
-        batch.skipped[cause] += 1
-        if cause == "instant" and not batch.first_instant:
-            batch.first_instant = name or "(unnamed)"
+def _name_given(event: Any) -> tuple[Thread, str]:
+    tid = _text(event.tid) if event.name == "thread_name" else ""
+    args = event.args if type(event.args) is dict else _NO_ARGS
+    return (_text(event.pid), tid), _text(args.get("name"))
+
+
+def _count_left_out(batch: Batch, tally: Counter[tuple[Any, Any]]) -> None:
+    """Count the events that are left out, given how many there are of each phase and name."""
+    for (phase, name), number in tally.items():
+        if phase not in ("M", "C") and not _text(name).startswith(_PROFILERS_OWN_INSTANTS):
+            cause = _LEFT_OUT.get(phase, "other")
+            batch.skipped[cause] += number
+            if cause == "instant" and not batch.first_instant:
+                batch.first_instant = _text(name) or "(unnamed)"
 
 
 def _add_readings(batch: Batch, event: Any) -> None:
