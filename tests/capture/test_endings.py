@@ -13,6 +13,7 @@ import truelap
 from support.programs import TRUELAP, cli, execute, script
 from support.traces import by_name, note_kinds
 from truelap.capture import journal
+from truelap.capture.session import current_session
 from truelap.model.stored.run_folder import journals_of
 
 
@@ -175,12 +176,12 @@ def test_a_trace_that_does_not_fit_is_removed_and_the_laps_stay(tmp_path):
 def test_the_journal_of_a_long_run_stays_small_and_exact(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "_SLACK_BYTES", 2000)
     with truelap.profile(quiet=True, run_dir=tmp_path, only="fallbacks") as profile:
-        session = sys.modules["truelap.capture.session"]._sessions[-1]
+        session = current_session()
         for _ in range(500):
             with truelap.lap("work"), truelap.accelerated("lib", "solve"):
                 pass
             session.flush()
-            session.journal.keep_small()
+            session.journal.compact()
     [path] = journals_of(next(tmp_path.iterdir()))
     assert path.stat().st_size < 30_000  # Each flush writes over 400 bytes.
     assert profile.laps()["calls"].item() == profile.fallbacks()["accelerated_calls"].item() == 500

@@ -149,7 +149,7 @@ def test_a_rank_is_not_charged_for_waiting_while_another_writes_its_trace(tmp_pa
     (tmp_path / "run.json").write_text('{"started_ns": 0}')
     for rank, ends in enumerate([(10, 20), (10, 20, 90)]):
         journal, trace = Journal(tmp_path), Trace()
-        journal.mention("start", pid=rank, rank=rank, worker=False)
+        journal.write_lazily("start", pid=rank, rank=rank, worker=False)
         for number, end in enumerate(ends):
             trace.scope(f"ProfilerStep#{number}", 10 * number, end).op("mm", 10 * number + 2, end)
         folder = trace.write(journal.new_window() / "torch.json").parent
@@ -163,7 +163,7 @@ def test_a_launcher_that_outlasts_its_window_makes_no_note(tmp_path):
     (tmp_path / "run.json").write_text('{"started_ns": 0}')
     for pid, (ending, events) in enumerate([("time", 5), ("interrupted", 500)]):
         journal = Journal(tmp_path)
-        journal.mention("start", pid=pid, rank=None, worker=False)
+        journal.write_lazily("start", pid=pid, rank=None, worker=False)
         journal.write("window", **vars(Window("", 0, "start", ending, 0, 1, events, 0, 0, [])))
         journal.write("end", end_ns=2, steps=0)
     assert "window" not in note_kinds(truelap.load(tmp_path))

@@ -1,4 +1,4 @@
-"""How a process comes to be part of a run that another has begun."""
+"""Joins a process to a run that another began, through an environment variable."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from truelap.model.stored.run_folder import HANDOVER_VARIABLE, RUN_DIR_VARIABLE
 
 
 def handover(run: Path, options: Options) -> dict[str, str]:
-    """The environment variable by which the processes that this one starts find its run."""
+    """Return the environment variable by which child processes find a run."""
     facts = {"run": str(run), "options": asdict(options), "launcher": os.getpid()}
     return {HANDOVER_VARIABLE: json.dumps(facts)}
 
@@ -51,10 +51,9 @@ def _join() -> None:
         parent = Path(os.environ[RUN_DIR_VARIABLE]).expanduser()
         os.environ.update(handover(shared_run(parent), Options()))
     facts = json.loads(os.environ[HANDOVER_VARIABLE])
-    session = Session(
-        Path(facts["run"]), Options(**facts["options"]), is_worker=was_started_as_worker()
-    )
-    if facts["launcher"] == os.getppid() and not session.is_worker:
+    is_worker = was_started_as_worker()
+    session = Session(Path(facts["run"]), Options(**facts["options"]), is_worker=is_worker)
+    if facts["launcher"] == os.getppid() and not is_worker:
         # If the program itself is killed, the report says so even with nothing else to say.
         session.journal.begin()
     session.start()

@@ -1,11 +1,13 @@
-"""The file to which one process appends what it records."""
+"""What one process writes to the run folder: its journal, and the files of its windows."""
 
 import json
 import os
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,89 +15,131 @@ from typing import Any
 from truelap.capture.process.identity import warn
 from truelap.model.fallbacks import CALLS
 from truelap.model.kinds import LAP_TABLE
-from truelap.model.stored.run_folder import JOURNAL, PROCESS_PREFIX, WINDOW_PREFIX, records
+from truelap.model.stored import run_folder
 from truelap.timing.tally import Tally
 
 Row = dict[str, Any]
+Span = tuple[str, str, int, int, int]
+"""A lap or a step: its kind, name, thread id, start and end."""
 
 _SLACK_BYTES = 1 << 20
 
 
 class Journal:
-    """A record is on disk once written. No file stays open, for the program to close."""
+    """A file of JSON records, each on disk once written. It is never left open.
+
+    A program may close every descriptor. After a failed write, nothing more is written.
+    """
 
     def __init__(self, run: Path) -> None:
         self.run = run
-        self.folder = run / f"{PROCESS_PREFIX}{os.getpid()}-{time.time_ns()}"
-        self.has_begun = self.is_broken = False
-        self._held: list[str] = []
+        self.folder = run / f"{run_folder.PROCESS_PREFIX}{os.getpid()}-{time.time_ns()}"
+        self._has_begun = self.is_broken = False
+        self._pending: list[str] = []
         self._lock = threading.RLock()
-        self._size = self._folded_size = 0
+        self._size = self._compacted_size = 0
 
     def write(self, record: str, **fields: object) -> None:
-        """Append a record, after any that were held back."""
+        """Append a record, after any that are pending."""
         with self._lock:
-            self._held.append(_line(record=record, **fields))
+            self._pending.append(_line(record=record, **fields))
             self.begin()
 
-    def mention(self, record: str, **fields: object) -> None:
-        """Append a record that is not worth a file: most processes never record anything."""
+    def write_lazily(self, record: str, **fields: object) -> None:
+        """Append a record that does not justify a file: most processes record nothing."""
         with self._lock:
-            self._held.append(_line(record=record, **fields))
-            if self.has_begun:
+            self._pending.append(_line(record=record, **fields))
+            if self._has_begun:
                 self.begin()
 
     def begin(self) -> None:
-        """Write what was held back."""
+        """Create the file if need be, and write the pending records."""
         with self._lock:
-            text, self._held, self.has_begun = "".join(self._held), [], True
+            text, self._pending, self._has_begun = "".join(self._pending), [], True
             self._size += len(text)
             self._try(lambda: self._append(text))
 
+    def note(self, kind: str, message: str, window: Path | None = None) -> None:
+        """Add a note to the report: to any report, or only to one that shows this `window`."""
+        self.write("note", kind=kind, message=message, window=window and window.name)
+
+    def report_failure(self, message: str) -> None:
+        """Note a fault in truelap, and warn of it. A full disk has had its one warning."""
+        self.note("source-failed", message)
+        if not self.is_broken:
+            warn(message)
+
+    def add_window(self, window: run_folder.Window) -> None:
+        """Record a finished window, or remove its folder if nothing was written there."""
+        try:
+            (self.folder / window.folder).rmdir()
+        except OSError:
+            self.write("window", **asdict(window))
+
     def new_window(self) -> Path:
-        """An empty folder for a window's traces."""
-        window = self.folder / f"{WINDOW_PREFIX}{time.time_ns()}"
+        """Create and return an empty folder for a window's traces."""
+        window = self.folder / f"{run_folder.WINDOW_PREFIX}{time.time_ns()}"
         for folder in (self.folder, window):
             self._try(partial(folder.mkdir, exist_ok=True))
         return window
 
-    def keep_small(self) -> None:
+    def compact(self) -> None:
         """Add up the rows of many flushes, so that hours take no more room than minutes."""
         with self._lock:
-            if self._size > 2 * self._folded_size + _SLACK_BYTES:
-                self._try(self._fold)
-
-    def fail(self, error: OSError) -> None:
-        """Write no more. A run that has been reported and removed needs no warning."""
-        if not self.is_broken and self.run.exists():
-            warn(f"recording has stopped, and the program goes on: {error}")
-        self.is_broken = True
+            if self._size > 2 * self._compacted_size + _SLACK_BYTES:
+                self._try(self._compact)
 
     def _try(self, action: Callable[[], object]) -> None:
         try:
             if not self.is_broken:
                 action()
         except OSError as error:
-            self.fail(error)
+            # A run that has been reported and removed needs no warning.
+            if not self.is_broken and self.run.exists():
+                warn(f"recording has stopped, and the program goes on: {error}")
+            self.is_broken = True
 
     def _append(self, text: str) -> None:
         self.folder.mkdir(exist_ok=True)
-        with (self.folder / JOURNAL).open("a") as file:
+        with (self.folder / run_folder.JOURNAL).open("a") as file:
             file.write(text)
 
-    def _fold(self) -> None:
-        path, draft = self.folder / JOURNAL, self.folder / "draft"
+    def _compact(self) -> None:
+        path, draft = self.folder / run_folder.JOURNAL, self.folder / "draft"
         lines: list[str] = []
         tables: dict[str, list[Row]] = defaultdict(list)
-        for record in records(path):
-            if record["record"] == "rows" and record["table"] in _SUMS:
+        for record in run_folder.records(path):
+            if record["record"] == "rows" and record["table"] in _SUM_ROWS:
                 tables[record["table"]] += record["rows"]
             else:
                 lines.append(_line(**record))
         for name, rows in tables.items():
-            lines.append(_line(record="rows", table=name, rows=list(_SUMS[name](rows))))
-        self._size = self._folded_size = draft.write_text("".join(lines))
+            lines.append(_line(record="rows", table=name, rows=list(_SUM_ROWS[name](rows))))
+        self._size = self._compacted_size = draft.write_text("".join(lines))
         draft.replace(path)
+
+
+def append_spans(window: Path, spans: Sequence[Span]) -> None:
+    """Add laps or steps to a window's file, in one write, since several threads may do so."""
+    if spans:
+        with (window / run_folder.LAP_SPANS).open("ab", buffering=0) as file:
+            file.write(_line(spans=spans).encode())
+
+
+@contextmanager
+def removed_on_failure(trace: Path) -> Iterator[Path]:
+    """Remove a trace that is half written: it gives wrong figures, and keeps the disk full."""
+    try:
+        yield trace
+    except OSError:
+        for draft in trace.parent.glob(f"{trace.name}*"):
+            draft.unlink()
+        raise
+
+
+def encodable(text: str) -> str:
+    """Escape lone surrogates, which a file's name can hold and a table cannot."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _line(**record: object) -> str:
@@ -117,4 +161,4 @@ def _summed_calls(rows: Iterable[Row]) -> Iterator[Row]:
     return (dict(key) | dict(figures) for key, figures in sums.items())
 
 
-_SUMS = {LAP_TABLE: _summed_laps, CALLS: _summed_calls}
+_SUM_ROWS = {LAP_TABLE: _summed_laps, CALLS: _summed_calls}

@@ -1,4 +1,4 @@
-"""What to record, and when."""
+"""The options that say what to record, and when."""
 
 import math
 from dataclasses import dataclass, replace
@@ -39,13 +39,13 @@ class Options:
         return (self.steps, self.delay, self.duration) != (None, None, None)
 
     def for_view(self, view: View) -> "Options":
-        """The same, recording whatever a view needs."""
+        """Return these options, with the shapes or lines that a view needs switched on."""
         shapes, lines = view.by == "shape", view.by in ("line", "module")
         return replace(self, shapes=self.shapes or shapes, lines=self.lines or lines)
 
 
 def step_range(steps: Steps | None) -> tuple[int, int] | None:
-    """The first step of a window and the one after its last, however they were given."""
+    """Return the first step of a window and the one after its last, from any form of `Steps`."""
     match steps.split(":") if isinstance(steps, str) else steps:
         case None:
             return None

@@ -1,4 +1,11 @@
-"""The recording of one process."""
+"""The recording of one process.
+
+    Monitor ──► WindowDriver ──► AttachedSources ──► Source ──► SourceContext ──► Journal
+    (timer,          │
+    signals)    WindowMachine
+
+A session builds these parts and wires them together. None of them knows the session itself.
+"""
 
 import atexit
 import os
@@ -8,17 +15,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
-from truelap.capture.attached import Attached
 from truelap.capture.journal import Journal
-from truelap.capture.monitor import Watch
+from truelap.capture.monitor import Monitor
 from truelap.capture.options import Options
-from truelap.capture.process.identity import rank_in_environment
-from truelap.capture.source import Source
-from truelap.capture.windows.controller import Windows
+from truelap.capture.process.identity import Process, rank_in_environment
+from truelap.capture.source import AttachedSources, SourceContext
+from truelap.capture.sources import SOURCES
+from truelap.capture.windows.driver import WindowDriver
 from truelap.model.stored.run_folder import facts_of
 
-_LONGEST_FLUSH_S = 2
+_FLUSH_TIMEOUT_S = 2
 
 _sessions: list["Session"] = []
 
@@ -27,9 +35,7 @@ class Session:
     """Attaches a source to each framework that the program imports, and records windows.
 
     Frameworks allow one profiler at a time. So while a session runs inside another, the
-    outer one stands aside, and is then given a copy of the inner one's windows.
-
-    A worker, which runs tasks for another process, gives laps and fallbacks but no operators.
+    outer one is deactivated, and is then given a copy of the inner one's windows.
     """
 
     def __init__(
@@ -40,137 +46,146 @@ class Session:
         is_worker: bool = False,
         report: Callable[[], None] | None = None,
     ) -> None:
-        """A session with a `report` is a block, which has to give one before the process dies."""
-        self.run, self.options, self.is_worker = run, options, is_worker
-        self.is_block, self._report = report is not None, report
-        self.started_ns: int = facts_of(run).get("started_ns") or time.time_ns()
-        self.starting = False
-        """True while sources attach to what was imported before the session began."""
-        self.sources = Attached(self)
+        """Prepare to record. A `with` block gives a `report`, to call before the process dies."""
+        self.run, self.options, self._report = run, options, report
+        self._started_ns: int = facts_of(run).get("started_ns") or time.time_ns()
+        self._sources = AttachedSources(self._on_attached)
         self._rank = rank_in_environment()
-        self._watch: Watch | None = None
-        self._take_this_process()
-
-    @property
-    def is_ours(self) -> bool:
-        """False only in a child that was forked behind Python's back."""
-        return os.getpid() == self._pid
+        self._monitor: Monitor | None = None
+        self._build_for_this_process(is_worker=is_worker)
 
     def start(self) -> None:
         """Begin recording. The thread that calls this must also call `finish`."""
         if _sessions:
-            _sessions[-1]._stand_down()
+            _sessions[-1]._deactivate()
         _sessions.append(self)
-        if self.is_block:
+        if self._report:
             self.journal.begin()
-        self._stand_up()
+        self._activate()
 
     def finish(self, *, is_exiting: bool = False) -> None:
-        """Write what is open, and undo every patch."""
-        if self not in _sessions or not self.is_ours:
+        """Write any open window, undo every patch, and give a block's report."""
+        if self not in _sessions or not self._process.is_current:
             return
         was_innermost = _sessions[-1] is self
-        self._stand_down()
-        self.journal.mention("end", end_ns=time.time_ns(), steps=self.windows.steps.count)
+        self._deactivate()
+        self.journal.write_lazily("end", end_ns=time.time_ns(), steps=self.windows.steps.count)
         with suppress(OSError):
             self.journal.folder.rmdir()
         _sessions.remove(self)
         if was_innermost and _sessions:
             _sessions[-1].windows.adopt(self.windows)
             if not is_exiting:
-                _sessions[-1]._stand_up()
+                _sessions[-1]._activate()
         if self._report:
             self._report()
 
-    def note(self, kind: str, message: str, window: Path | None = None) -> None:
-        """Add a note to the report: to any, or only to one that ranks this `window`."""
-        self.journal.write("note", kind=kind, message=message, window=window and window.name)
-
     def add_rows(self, table: str, rows: list[dict[str, object]]) -> None:
         """Add rows to one of the recording's tables. The reader adds their `pid`."""
-        # The sessions around this one stand aside meanwhile, so the rows are theirs too.
+        # The sessions around this one have no sources meanwhile, so the rows are theirs too.
         around = _sessions[: _sessions.index(self)] if self in _sessions else []
         for session in (*around, self):
             session.journal.write("rows", table=table, rows=rows)
 
-    def attempt(self, source: Source, action: Callable[[], None]) -> None:
-        """Run a source's code. If that fails, the program goes on without the source."""
-        self.sources.attempt(source, action)
-
     def flush(self) -> None:
-        """Put on disk what has been counted, also if another thread is just doing that."""
-        if self._flushing.acquire(timeout=_LONGEST_FLUSH_S):
+        """Put the sources' rows on disk, first waiting for any other thread that is doing so."""
+        if self._flushing.acquire(timeout=_FLUSH_TIMEOUT_S):
             try:
-                self.sources.flush()
+                self._sources.flush()
             finally:
                 self._flushing.release()
 
-    def take_rank(self, rank: int) -> None:
-        """The process has joined a group."""
+    def _build_for_this_process(self, *, is_worker: bool) -> None:
+        is_block = self._report is not None
+        thread = threading.current_thread() if is_block else threading.main_thread()
+        self._process = process = Process(thread, self._started_ns, is_worker, is_block)
+        self._flushing = threading.RLock()
+        self.journal = journal = Journal(self.run)
+        host = platform.node()
+        journal.write_lazily("start", pid=process.pid, host=host, rank=self._rank, worker=is_worker)
+        journal.write_lazily("versions", versions={"python": platform.python_version()})
+        self.windows = WindowDriver(self.options, process, journal, self._sources, self._promote)
+        self._context = SourceContext(
+            options=self.options,
+            process=process,
+            windows=self.windows,
+            folder=journal.folder,
+            note=journal.note,
+            report_failure=journal.report_failure,
+            add_rows=self.add_rows,
+            flush_all=self.flush,
+            set_rank=self._set_rank,
+        )
+
+    def _on_attached(self, name: str, module: ModuleType) -> None:
+        if version := getattr(module, "__version__", None):
+            self.journal.write_lazily("versions", versions={name: str(version)})
+        # The last handler registered runs first, so this precedes the framework's own clean-up.
+        atexit.unregister(self.finish)
+        atexit.register(self.finish)
+
+    def _set_rank(self, rank: int) -> None:
         self._rank = rank
-        self.journal.mention("rank", rank=rank)
-        if not self.starting:
-            self.promote()
+        self.journal.write_lazily("rank", rank=rank)
+        if not self._process.is_starting:
+            self._promote()
             self.windows.act_if_safe()
 
-    def promote(self) -> None:
-        """A worker that takes steps or joins a group is a program, and gives operators too."""
-        if self.is_worker and self._watch:
-            self.is_worker = False
-            self.journal.mention("promoted")
-            self._watch.outlive_sigterm()
+    def _promote(self) -> None:
+        """Treat a worker that takes steps or joins a process group as a program."""
+        if self._process.is_worker and self._monitor:
+            self._process.is_worker = False
+            self.journal.write_lazily("promoted")
+            self._monitor.handle_sigterm()
             self.windows.start_over()
 
-    def _take_this_process(self) -> None:
-        self._pid = os.getpid()
-        self.thread = threading.current_thread() if self.is_block else threading.main_thread()
-        self._flushing = threading.RLock()
-        self.journal = Journal(self.run)
-        self.journal.mention(
-            "start", pid=self._pid, host=platform.node(), rank=self._rank, worker=self.is_worker
-        )
-        self.journal.mention("versions", versions={"python": platform.python_version()})
-        self.windows = Windows(self)
-
-    def _stand_up(self) -> None:
-        self.starting = True
-        self.sources.attach()
+    def _activate(self) -> None:
+        self._process.is_starting = True
+        self._sources.attach(SOURCES, self._context)
         self.windows.resume()
-        self.starting = False
-        self._watch = Watch(self, _finish_all)
+        self._process.is_starting = False
+        self._monitor = Monitor(self.windows, self.journal, self.flush, _finish_all)
+        # A worker has nothing to save, and whoever ends one expects it to die at once.
+        if not self._process.is_worker:
+            self._monitor.handle_sigterm()
 
-    def _stand_down(self) -> None:
+    def _deactivate(self) -> None:
         atexit.unregister(self.finish)
-        if watch := self._watch:
-            watch.stop_timer()
+        if monitor := self._monitor:
+            monitor.stop_timer()
             # The signals stay ours meanwhile, so that SIGTERM cannot cut the writing short.
-            with self.windows.undisturbed():
-                self.windows.interrupt()
-                self.sources.detach()
-                self._watch = None
-                watch.undo()
+            with self.windows.busy():
+                self.windows.close()
+                self._sources.detach()
+                self._monitor = None
+                monitor.undo()
 
-    def _become_child(self) -> None:
-        """Keep the patches, and record as a worker in a folder of its own."""
-        if watch := self._watch:
-            watch.undo()
-        self.is_worker, self.is_block, self._report = True, False, None
-        self._take_this_process()
-        if watch:
-            self.sources.forget()
+    def _after_fork(self) -> None:
+        """Keep the sources' patches, and record as a worker in a folder of the child's own."""
+        if monitor := self._monitor:
+            monitor.undo()
+        self._report = None
+        self._build_for_this_process(is_worker=True)
+        if monitor:
+            self._sources.after_fork(self._context)
             self.windows.resume()
-            self._watch = Watch(self, _finish_all)
+            self._monitor = Monitor(self.windows, self.journal, self.flush, _finish_all)
+
+
+def current_session() -> Session | None:
+    """Return the innermost running session."""
+    return _sessions[-1] if _sessions else None
 
 
 def is_recording() -> bool:
-    """Whether this process is part of a run, or inside a profile."""
+    """Return whether this process is part of a run, or inside a profile."""
     return bool(_sessions)
 
 
 def begin_step() -> None:
-    """What has run since the last step ended belongs to no step."""
-    if _sessions:
-        _sessions[-1].windows.steps.begin_again()
+    """Start the current step now. What has run since the last one ended belongs to no step."""
+    if session := current_session():
+        session.windows.steps.restart_step()
 
 
 def _finish_all() -> None:
@@ -181,7 +196,7 @@ def _finish_all() -> None:
 
 def _after_fork() -> None:
     for session in _sessions:
-        session._become_child()
+        session._after_fork()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,10 +1,18 @@
-"""Act just after the program imports a module, without importing it for the program."""
+"""Acts just after the program imports a module, without importing it for the program."""
 
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+
+def when_imported(name: str, action: Callable[[ModuleType], None]) -> Callable[[], None]:
+    """Call `action` with a module, now or once it is imported. Return a function that cancels."""
+    if module := sys.modules.get(name):
+        action(module)
+        return lambda: None
+    return ImportWatcher(name, action).stop
 
 
 class ImportWatcher:
@@ -15,24 +23,24 @@ class ImportWatcher:
         sys.meta_path.insert(0, self)
 
     def stop(self) -> None:
-        """Watch no more."""
+        """Stop watching."""
         # A new list, because an import on another thread may be walking the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        """The spec that the next finder gives, with a loader that reports back."""
+        """Return the spec that the next finder gives, with a loader that reports back."""
         if name != self._name:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Loader(spec, self._arrived)  # type: ignore[assignment]
+                    spec.loader = _Loader(spec, self._on_loaded)  # type: ignore[assignment]
                 return spec
         return None
 
-    def _arrived(self, module: ModuleType) -> None:
+    def _on_loaded(self, module: ModuleType) -> None:
         if self in sys.meta_path:
             self.stop()
             self._loaded(module)

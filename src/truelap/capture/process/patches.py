@@ -1,4 +1,4 @@
-"""Changes to other people's code, each of which can be taken back."""
+"""Monkey patches that can be undone."""
 
 import functools
 from collections.abc import Callable
@@ -6,11 +6,11 @@ from types import ModuleType
 from typing import Any
 
 Around = Callable[..., Any]
-"""Takes the original function, then its arguments."""
+"""A wrapper, which takes the original function and then the arguments of the call."""
 
 
 class Patches:
-    """A set of wrapped functions."""
+    """A set of changes to other libraries, which are undone together."""
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], None]] = []
@@ -20,7 +20,7 @@ class Patches:
         original = getattr(owner, name)
         active = True
 
-        # The program may keep a reference to the wrapper, so it must be able to stand aside.
+        # The program may keep a reference to the wrapper, so undoing must also disable it.
         @functools.wraps(original, assigned=("__name__", "__module__", "__doc__"), updated=())
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return around(original, *args, **kwargs) if active else original(*args, **kwargs)
@@ -38,7 +38,7 @@ class Patches:
         self._undo.append(undo)
 
     def before(self, owner: object, name: str, action: Callable[[], None]) -> None:
-        """Do something before each call of `owner.name`."""
+        """Call `action` before each call of `owner.name`."""
 
         def around(original: Around, /, *args: Any, **kwargs: Any) -> Any:
             action()
@@ -47,7 +47,7 @@ class Patches:
         self.wrap(owner, name, around)
 
     def after(self, owner: object, name: str, action: Callable[[], None]) -> None:
-        """Do something after each call of `owner.name` that returns."""
+        """Call `action` after each call of `owner.name` that returns."""
 
         def around(original: Around, /, *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
@@ -57,7 +57,7 @@ class Patches:
         self.wrap(owner, name, around)
 
     def on_undo(self, action: Callable[[], None]) -> None:
-        """Take back some other kind of change with the rest."""
+        """Have `undo` call `action`, to take back some other kind of change."""
         self._undo.append(action)
 
     def undo(self) -> None:

@@ -21,7 +21,7 @@ Stack = list[tuple[CodeType, int | None]]
 """The code and the current line number of each frame, innermost first."""
 
 _CODE_AND_LINE = attrgetter("f_code", "f_lineno")
-_intruders: list[CodeType] = []
+_never_compiled: list[CodeType] = []
 
 
 def thread_stacks(idents: Sequence[int | None]) -> list[Stack]:
@@ -45,17 +45,17 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def intrudes(function: F) -> F:
-    """Mark a handler or a tracer, which Python may call between any two instructions."""
-    _intruders.append(function.__code__)
+def never_compiled(function: F) -> F:
+    """Mark a signal handler or a tracer, which Python may call between any two instructions."""
+    _never_compiled.append(function.__code__)
     return function
 
 
-def hide_intruders(dynamo: ModuleType) -> None:
-    """Dynamo would take one for part of the function that it is running, and raise there."""
+def hide_from_dynamo(dynamo: ModuleType) -> None:
+    """Have Dynamo skip the marked functions: it would trace them as the program's, and raise."""
     types = dynamo.types
     skip_all = types.FrameExecStrategy(types.FrameAction.SKIP, types.FrameAction.SKIP)
-    for code in _intruders:
+    for code in _never_compiled:
         dynamo.eval_frame.set_code_exec_strategy(code, skip_all)
 
 

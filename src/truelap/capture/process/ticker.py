@@ -1,11 +1,11 @@
-"""A thread that the program cannot see."""
+"""A timer thread that the program cannot see."""
 
 import _thread
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-_PATIENCE_S = 2
+_STOP_TIMEOUT_S = 2
 
 
 class Ticker:
@@ -21,10 +21,10 @@ class Ticker:
         self._ident = _thread.start_new_thread(self._run, (period_s, tick))
 
     def stop(self) -> None:
-        """Let a call that is under way finish, unless it is stuck behind the caller."""
+        """Stop, and wait a while for a call under way, which may be stuck behind the caller."""
         with suppress(RuntimeError):
             self._stopping.release()
-        if _thread.get_ident() != self._ident and self._running.acquire(timeout=_PATIENCE_S):
+        if _thread.get_ident() != self._ident and self._running.acquire(timeout=_STOP_TIMEOUT_S):
             self._running.release()
 
     def _run(self, period_s: float, tick: Callable[[], None]) -> None:

@@ -1,18 +1,20 @@
-"""JAX, through XLA's own profiler."""
+"""Records JAX, through XLA's own profiler."""
 
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from truelap.capture.journal import removed_on_failure
 from truelap.capture.process.patches import Around
-from truelap.capture.source import Source, whole_or_gone
+from truelap.capture.source import Source
 from truelap.devices import jax as device
 from truelap.model.stored.run_folder import THREAD_MARK
 from truelap.timing.watchers import Stretch, Watcher, watch
 
-_BYTES_AN_EVENT = 40
+_BYTES_PER_EVENT = 40
 
 
 class JaxSource(Source, Watcher):
@@ -26,16 +28,17 @@ class JaxSource(Source, Watcher):
     _parents_profiler: Any = None
 
     def attach(self) -> None:
-        """Mark the waits that leave no event, and watch for the back end and other profilers."""
-        jax = self.module
+        """Annotate the waits that leave no event, and watch for a back end and other profilers."""
         native = sys.modules["jax._src.profiler"]._profiler
         self._new_profiler = native.ProfilerSession
-        self.patches.before(native, "ProfilerSession", self.safely(self._give_way))
-        self.patches.after(sys.modules["jax._src.xla_bridge"], "backends", self.safely(self._start))
-        array = sys.modules["jax._src.array"]
-        self.patches.wrap(array.ArrayImpl, "block_until_ready", self._annotated)
+        self.patches.before(native, "ProfilerSession", partial(self.attempt, self._give_way))
+        bridge = sys.modules["jax._src.xla_bridge"]
+        self.patches.after(bridge, "backends", partial(self.attempt, self._start))
+        array = sys.modules["jax._src.array"].ArrayImpl
+        self.patches.wrap(array, "block_until_ready", self._annotate_wait)
         # `jax.block_until_ready` may be imported by name, so wrap what it calls for many arrays.
-        self.patches.wrap(jax._src.lib.xla_client, "batched_block_until_ready", self._annotated)
+        client = self.module._src.lib.xla_client
+        self.patches.wrap(client, "batched_block_until_ready", self._annotate_wait)
         self.patches.on_undo(watch(self))
 
     def open(self, window: Path) -> None:
@@ -45,7 +48,7 @@ class JaxSource(Source, Watcher):
         state = sys.modules["jax._src.profiler"]._profile_state
         # Newer versions of JAX use the shorter name.
         if (state.session if hasattr(state, "session") else state.profile_session) is not None:
-            self.session.note("own-profiler", "JAX was not recorded: its profiler was in use.")
+            self.context.note("own-profiler", "JAX was not recorded: its profiler was in use.")
             return
         self._window = window
         self._start()
@@ -60,22 +63,22 @@ class JaxSource(Source, Watcher):
             self._mark_thread()
             device.synchronize(self.module)
         finally:
-            with whole_or_gone(window / f"jax-{time.time_ns()}.xplane.pb") as trace:
+            with removed_on_failure(window / f"jax-{time.time_ns()}.xplane.pb") as trace:
                 size = trace.write_bytes(profiler.stop())
-            self.session.windows.count_events(size // _BYTES_AN_EVENT)
+            self.context.windows.count_events(size // _BYTES_PER_EVENT)
 
-    def forget(self) -> None:
-        """XLA's threads do not survive a fork, so the copy of a profiler must never be stopped."""
+    def reset(self) -> None:
+        """Keep the parent's profiler for ever: XLA's threads did not survive, so it cannot stop."""
         self._parents_profiler = self._parents_profiler or self._profiler
         self._window = self._profiler = None
 
     def began(self, stretch: Stretch) -> None:
-        """A thread that runs laps needs its real id, for them to land on its track."""
+        """Put a thread's real id in the trace, so that its laps land on its track."""
         if self._profiler is not None and not hasattr(self._marked, "yes"):
-            self.session.attempt(self, self._mark_thread)
+            self.attempt(self._mark_thread)
 
     def ended(self, stretch: Stretch, end_ns: int) -> None:
-        """The lap may have begun before the profiler did."""
+        """Do as `began` does, since the lap may have begun before the profiler did."""
         self.began(stretch)
 
     def _start(self) -> None:
@@ -86,12 +89,12 @@ class JaxSource(Source, Watcher):
             self._marked = threading.local()
             self._profiler = self._new_profiler(options)
             self._mark_thread()
-            self.session.windows.profiler_started()
+            self.context.windows.profiler_started()
 
     def _give_way(self) -> None:
         if self._window:
             self.close()
-            self.session.note(
+            self.context.note(
                 "own-profiler",
                 "The program started JAX's profiler itself, so truelap stopped recording JAX "
                 "there. `truelap report` reads the trace that the program saves.",
@@ -101,7 +104,7 @@ class JaxSource(Source, Watcher):
         with self.module.profiler.TraceAnnotation(f"{THREAD_MARK}{threading.get_native_id()}"):
             self._marked.yes = True
 
-    def _annotated(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    def _annotate_wait(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         if self._profiler is None:
             return original(*args, **kwargs)
         with self.module.profiler.TraceAnnotation("block_until_ready"):

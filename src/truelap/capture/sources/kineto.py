@@ -12,45 +12,43 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from truelap.capture.source import SourceContext
 from truelap.devices.torch import accelerator
 
-if TYPE_CHECKING:
-    from truelap.capture.session import Session
-
-_CHATTER = re.compile(
+_LOG_NOISE = re.compile(
     rb"^USDT:|^STAGE:|^ERROR: External init callback must run in same thread|Toggling CPU activity"
     rb"|output_json.cpp:\d+\] Failed to write|\] gpuGetDeviceCount failed"
 )
-_LONGEST_CALLBACK_S = 0.02
+_MAX_CALLBACK_S = 0.02
 
 
 class Kineto:
-    """Starts on creation. Only the thread that started a profiler can stop it.
+    """A running profiler, started on creation. Only the thread that starts one can stop it.
 
-    That is the session's thread where possible. Another thread may be gone by the end,
-    so when the start falls to one, it hands the profiler to a keeper.
+    That is the session's thread where possible. Any other thread may be gone by the end, so it
+    has the profiler started, and later stopped, by a thread that exists for that purpose.
     """
 
-    def __init__(self, torch: ModuleType, session: "Session") -> None:
-        self._torch, self._home = torch, session.thread
+    def __init__(self, torch: ModuleType, context: SourceContext) -> None:
+        self._torch, self._session_thread = torch, context.process.thread
         self._is_growing, self.has_cut_annotation = True, False
-        self._keeper = None if threading.current_thread() is session.thread else _Keeper()
+        self._owner = None if threading.current_thread() is self._session_thread else _OwnerThread()
         # `torch.profiler.profile` would import Inductor, and freeze settings made later.
         self._profiler = torch.autograd.profiler.profile(
             use_kineto=True,
-            use_device=_traced_device(torch, session),
-            record_shapes=session.options.shapes,
-            experimental_config=_config(torch, session),
+            use_device=_traced_device(torch, context),
+            record_shapes=context.options.shapes,
+            experimental_config=_profiler_config(torch, context),
         )
         self._call(self._profiler.__enter__)
-        self.survives_fork = self._keeper is None and self._profiler.use_device is None
+        self.survives_fork = self._owner is None and self._profiler.use_device is None
         """Whether a forked child can stop it: neither a thread nor a device's driver is copied."""
 
     def can_stop_here(self) -> bool:
-        """Whether the calling thread may call `stop`."""
-        return self._keeper is not None or threading.current_thread() is self._home
+        """Return whether the calling thread may call `stop`."""
+        return self._owner is not None or threading.current_thread() is self._session_thread
 
     def stop(self, path: Path | None) -> None:
         """Stop, and write the trace unless there is no path for it."""
@@ -58,14 +56,14 @@ class Kineto:
         # Stopping crashes if another thread is recording an operator at that very moment.
         self.stop_growing()
         if threading.active_count() > 1:
-            time.sleep(_LONGEST_CALLBACK_S)
+            time.sleep(_MAX_CALLBACK_S)
         # Its own synchronize would initialise a device that the program never used.
         self._profiler.use_device = None
         self._call(lambda: self._profiler.__exit__(None, None, None))
         if path:
             self._call(lambda: self._profiler.export_chrome_trace(str(path)))
-        if self._keeper:
-            self._keeper.dismiss()
+        if self._owner:
+            self._owner.stop()
         self._profiler = None
         if path and not path.exists():
             raise OSError(f"its trace could not be written. Is {path.parents[2]} full?")
@@ -78,7 +76,7 @@ class Kineto:
             self._call(lambda: self._profiler.toggle_collection_dynamic(False, host))
 
     def _end_open_annotations(self) -> None:
-        """One that ends under a later profiler writes to this one's freed memory."""
+        """End each open `record_function`, which would later write to freed memory."""
         annotation = self._torch.autograd.profiler.record_function
         for found in gc.get_referrers(annotation):
             if type(found) is annotation and getattr(found, "record", None) is not None:
@@ -87,11 +85,14 @@ class Kineto:
                     self._torch.ops.profiler._record_function_exit._RecordFunction(found.record)
 
     def _call(self, action: Callable[[], object]) -> None:
-        with _without_chatter():
-            self._keeper.call(action) if self._keeper else action()
+        with _without_log_noise():
+            if self._owner:
+                self._owner.call(action)
+            else:
+                action()
 
 
-def _traced_device(torch: ModuleType, session: "Session") -> str | None:
+def _traced_device(torch: ModuleType, context: SourceContext) -> str | None:
     kind = accelerator(torch)
     if kind is None or not torch.accelerator.is_available():
         return None
@@ -99,7 +100,7 @@ def _traced_device(torch: ModuleType, session: "Session") -> str | None:
     is_plugin = kind == torch._C._get_privateuse1_backend_name()
     if ("privateuse1" if is_plugin else kind) in activities:
         return kind
-    session.note(
+    context.note(
         "no-device-work",
         f"PyTorch's profiler cannot trace the device {kind!r}, so a wait for it stays with "
         "the operator that waited.",
@@ -107,19 +108,19 @@ def _traced_device(torch: ModuleType, session: "Session") -> str | None:
     return None
 
 
-def _config(torch: ModuleType, session: "Session") -> Any:
-    """Older versions lack these options. `trace_only` skips building Python's event tree."""
+def _profiler_config(torch: ModuleType, context: SourceContext) -> Any:
+    """Return the best options that this PyTorch has. `trace_only` skips Python's event tree."""
     config = torch._C._profiler._ExperimentalConfig
     with suppress(TypeError):
         return config(profile_all_threads=True, trace_only=True)
     with suppress(TypeError):
         return config(profile_all_threads=True)
-    session.note("one-thread", "This PyTorch records only one thread, and its autograd threads.")
+    context.note("one-thread", "This PyTorch records only one thread, and its autograd threads.")
     return config()
 
 
-class _Keeper:
-    """A thread that runs what it is given while the giver waits."""
+class _OwnerThread:
+    """A thread that runs each function that it is given, while the caller waits."""
 
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], object], Future[object]] | None]
@@ -131,7 +132,7 @@ class _Keeper:
         self._jobs.put((action, done))
         done.result()
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         self._jobs.put(None)
 
     def _serve(self) -> None:
@@ -143,8 +144,8 @@ class _Keeper:
 
 
 @contextmanager
-def _without_chatter() -> Iterator[None]:
-    """Kineto logs each start and stop from C++. Hold back standard error, and pass on the rest."""
+def _without_log_noise() -> Iterator[None]:
+    """Filter standard error, to which Kineto logs each start and stop from C++."""
     try:
         held, real = tempfile.TemporaryFile(), os.dup(2)  # noqa: SIM115
     except OSError:
@@ -157,4 +158,4 @@ def _without_chatter() -> Iterator[None]:
         finally:
             os.dup2(real, 2)
             held.seek(0)
-            stderr.writelines(line for line in held if not _CHATTER.search(line))
+            stderr.writelines(line for line in held if not _LOG_NOISE.search(line))

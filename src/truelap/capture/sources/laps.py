@@ -1,12 +1,12 @@
-"""The program's own laps and clocks."""
+"""Records the program's own laps and clocks, in its workers too."""
 
 import time
 from collections import defaultdict, deque
 from pathlib import Path
 from threading import RLock
 
+from truelap.capture.journal import Span, append_spans, encodable
 from truelap.capture.source import Source
-from truelap.capture.spans import Span, append_spans, encodable
 from truelap.model.kinds import LAP_TABLE, Kind
 from truelap.model.stored.run_folder import WORKER_SPANS_NS
 from truelap.timing import pending, tally
@@ -24,11 +24,11 @@ class LapSource(Source, Watcher):
 
     def attach(self) -> None:
         """Start counting."""
-        self.forget()
+        self.reset()
         self.patches.on_undo(watch(self))
 
-    def forget(self) -> None:
-        """No window, and nothing counted."""
+    def reset(self) -> None:
+        """Start with no window, and nothing counted."""
         self._lock = RLock()
         self._tallies: dict[tally.Path, tally.Tally] = defaultdict(tally.Tally)
         self._spans: deque[Span] = deque()
@@ -37,13 +37,13 @@ class LapSource(Source, Watcher):
 
     def open(self, window: Path) -> None:
         """Keep spans, unless there are no operators to set them beside."""
-        if not self.session.options.only:
+        if not self.context.options.only:
             self._window, self._opened_ns = window, time.time_ns()
 
     def close(self) -> None:
         """Write the spans. A lap that is still running ends with the window."""
         for stretch in tuple(running):
-            self.ended(stretch, self.session.windows.stopped_ns)
+            self.ended(stretch, self.context.windows.stopped_ns)
         self._write_spans()
         self._window = None
         pending.settle()
@@ -54,23 +54,22 @@ class LapSource(Source, Watcher):
             return
         with self._lock:
             tallies, self._tallies = self._tallies, defaultdict(tally.Tally)
-        rows = [{"path": list(map(encodable, path)), **it.row()} for path, it in tallies.items()]
+        rows = [{"path": [*map(encodable, path)], **sums.row()} for path, sums in tallies.items()]
         if rows:
-            self.session.add_rows(LAP_TABLE, rows)
+            self.context.add_rows(LAP_TABLE, rows)
         self._write_spans()
 
     def ended(self, stretch: Stretch, end_ns: int) -> None:
-        """Keep its span."""
-        session = self.session
-        if self._window and not (
-            session.is_worker and end_ns > session.started_ns + WORKER_SPANS_NS
-        ):
+        """Keep the span of a lap that has ended, if a window is open."""
+        process = self.context.process
+        is_too_late = process.is_worker and end_ns > process.run_started_ns + WORKER_SPANS_NS
+        if self._window and not is_too_late:
             start_ns = max(stretch.start_ns, self._opened_ns)
             name = encodable(stretch.name)
             self._spans.append((_LAP, name, stretch.tid, start_ns, max(start_ns, end_ns)))
 
     def measured(self, path: tally.Path, reading: tally.Reading) -> None:
-        """Count it."""
+        """Add a call to its lap's tally."""
         with self._lock:
             self._tallies[path].add(reading)
 
@@ -79,4 +78,21 @@ class LapSource(Source, Watcher):
             spans = [self._spans.popleft() for _ in range(len(self._spans))]
         if window := self._window:
             append_spans(window, spans)
-            self.session.windows.count_events(len(spans))
+            self.context.windows.count_events(len(spans))
+
+
+class WorkerSource(Source):
+    """Flushes before a pool's or DataLoader's worker sends anything, as it may then be killed."""
+
+    MODULE = "multiprocessing.connection"
+    RECORDS = ("operators", "fallbacks")
+
+    def attach(self) -> None:
+        """Patch the one method through which every pipe and queue sends, in a worker only."""
+        if self.context.process.is_worker:
+            self.patches.undo()
+            self.patches.before(self.module.Connection, "_send_bytes", self.context.flush_all)
+
+    def reset(self) -> None:
+        """Attach again, because a forked child is a worker."""
+        self.attach()

@@ -1,16 +1,19 @@
-"""PyTorch: when its profiler may start, and when it has to give way."""
+"""Records PyTorch: when its profiler runs, where its steps end, and which rank this is."""
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from truelap.capture.source import Source, whole_or_gone
+from truelap.capture.journal import removed_on_failure
+from truelap.capture.source import Source
 from truelap.capture.sources.kineto import Kineto
 from truelap.devices import torch as device
+from truelap.timing.compiling import nothing, when_compiled
 
-_BYTES_AN_EVENT = 300
-_GAVE_WAY = (
+_BYTES_PER_EVENT = 300
+_YIELDED = (
     "The program started PyTorch's profiler itself, so truelap stopped recording PyTorch there. "
     "`truelap report` reads the trace that the program saves."
 )
@@ -25,7 +28,7 @@ _RESTARTED = (
 
 
 class TorchSource(Source):
-    """Starts at import, unless that would wake a GPU's driver before the program does.
+    """Starts at import, unless that would initialise a GPU's driver before the program does.
 
     Starting counts the devices, after which `CUDA_VISIBLE_DEVICES` is ignored and a forked
     child cannot use the GPU. So with a GPU present, the start waits until the program asks
@@ -39,38 +42,38 @@ class TorchSource(Source):
     _kineto: Kineto | None = None
     _parents_kineto: Kineto | None = None
     _module_hook: Any = None
-    _waits_for_gpu = _is_starting = _has_started = _has_given_way = False
+    _waits_for_gpu = _is_starting = _has_started = _has_yielded = False
     _annotation_cut_in: Path | None = None
 
     def attach(self) -> None:
         """Watch for the program's own profilers: PyTorch crashes if one displaces ours."""
-        profiler, give_way = self.module.autograd.profiler, self.safely(self._give_way)
-        self.patches.before(profiler, "_prepare_profiler", give_way)
-        self.patches.before(profiler, "_enable_profiler", give_way)
+        on_profiler = partial(self.attempt, self._yield_to_program)
+        for name in ("_prepare_profiler", "_enable_profiler"):
+            self.patches.before(self.module.autograd.profiler, name, on_profiler)
         if legacy := sys.modules.get("torch.autograd.profiler_legacy"):
-            self.patches.before(legacy, "_enable_profiler_legacy", give_way)
+            self.patches.before(legacy, "_enable_profiler_legacy", on_profiler)
 
     def open(self, window: Path) -> None:
-        """Start, or arrange to."""
-        torch = self.module
-        if self._has_given_way:
+        """Start the profiler now, or arrange to start it once the program turns to the GPU."""
+        torch, process = self.module, self.context.process
+        if self._has_yielded:
             return
-        self._drop_parents()
+        self._stop_parents_profiler()
         if self._parents_kineto:
-            self.session.note("forked", _FORKED)
+            self.context.note("forked", _FORKED)
             return
         if torch.autograd.profiler._is_profiler_enabled or torch.autograd._profiler_enabled():
-            self.session.note("own-profiler", "PyTorch was not recorded: its profiler was in use.")
+            self.context.note("own-profiler", "PyTorch was not recorded: its profiler was in use.")
             return
         if self._annotation_cut_in == window:
-            self.session.note("restarted", _RESTARTED, window)
+            self.context.note("restarted", _RESTARTED, window)
         self._window = window
-        at_once = self._has_started or (self.session.starting and self.session.is_block)
-        if at_once or not self._gpu_is_asleep():
+        at_once = self._has_started or (process.is_starting and process.is_block)
+        if at_once or not self._gpu_is_uninitialised():
             self._start()
         elif not self._waits_for_gpu:
             self._waits_for_gpu = True
-            start = self.safely(self._start)
+            start = partial(self.attempt, self._start)
             torch.cuda._lazy_call(start)
             self.patches.after(torch._C, "_cuda_getDeviceCount", start)
             hook = torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: start())
@@ -84,13 +87,13 @@ class TorchSource(Source):
         if window is None or self._is_starting:
             return
         if kineto is None:
-            self.session.note(
+            self.context.note(
                 "not-started",
                 "PyTorch was not recorded: the program neither used the GPU nor called a module. "
                 "Put `with truelap.profile():` around the code to record.",
             )
         elif not kineto.can_stop_here():
-            self.session.note(
+            self.context.note(
                 "own-profiler",
                 "PyTorch's recording is lost: the program started a profiler, or exited, on "
                 "another thread, from which truelap's cannot be stopped.",
@@ -100,32 +103,32 @@ class TorchSource(Source):
             try:
                 device.synchronize(self.module)
             finally:
-                with whole_or_gone(trace):
+                with removed_on_failure(trace):
                     kineto.stop(trace)
-            self.session.windows.count_events(trace.stat().st_size // _BYTES_AN_EVENT)
+            self.context.windows.count_events(trace.stat().st_size // _BYTES_PER_EVENT)
             self._annotation_cut_in = window if kineto.has_cut_annotation else None
 
     def stop_growing(self) -> None:
-        """What it holds is still written at the next safe point."""
+        """Record no more operators. Those so far are still written at the next safe point."""
         if kineto := self._kineto:
             kineto.stop_growing()
 
-    def forget(self) -> None:
-        """The parent's profiler would fill a forked child's memory with events for nobody."""
+    def reset(self) -> None:
+        """Disable the parent's profiler, which would fill a forked child's memory for nothing."""
         if self._kineto:
             self._parents_kineto = self._kineto
             self.module._C._autograd._enable_record_function(False)
         self._window = self._kineto = None
 
-    def _drop_parents(self) -> None:
+    def _stop_parents_profiler(self) -> None:
         if (kineto := self._parents_kineto) and kineto.survives_fork and kineto.can_stop_here():
             self._parents_kineto = None
             self.module._C._autograd._enable_record_function(True)
             kineto.stop(None)
 
-    def _gpu_is_asleep(self) -> bool:
+    def _gpu_is_uninitialised(self) -> bool:
         cuda = self.module.cuda
-        # Until CUDA is initialised, PyTorch counts devices through NVML, which leaves it asleep.
+        # Until CUDA is initialised, PyTorch counts devices through NVML, which is harmless.
         return (
             device.accelerator(self.module) == "cuda"
             and not cuda.is_initialized()
@@ -138,15 +141,45 @@ class TorchSource(Source):
             if self._module_hook:
                 self._module_hook.remove()
             self._is_starting = self._has_started = True
-            self._kineto = Kineto(self.module, self.session)
+            self._kineto = Kineto(self.module, self.context)
             self._is_starting = False
-            self.session.windows.profiler_started()
+            self.context.windows.profiler_started()
 
-    def _give_way(self) -> None:
+    def _yield_to_program(self) -> None:
         if self._is_starting:
             return
-        self._drop_parents()
-        was_open, self._has_given_way = self._window is not None, True
+        self._stop_parents_profiler()
+        was_open, self._has_yielded = self._window is not None, True
         self.close()
-        if was_open or self.session.windows.plan:
-            self.session.note("own-profiler", _GAVE_WAY)
+        if was_open or self.context.windows.has_plan():
+            self.context.note("own-profiler", _YIELDED)
+
+
+class TrainingSource(Source):
+    """Reports optimisers' steps and this process's rank, even if the profiler has failed."""
+
+    MODULE = "torch"
+
+    def attach(self) -> None:
+        """Hook each optimiser's step, and the creation of the default process group."""
+
+        @when_compiled(nothing)
+        def after_step(optimiser: object, *_: Any) -> None:
+            self.attempt(self.context.windows.end_step, optimiser)
+
+        optimisers = sys.modules["torch.optim.optimizer"]
+        self.patches.on_undo(optimisers.register_optimizer_step_post_hook(after_step).remove)
+        groups = sys.modules.get("torch.distributed.distributed_c10d")
+        if hasattr(groups, "_update_default_pg"):
+            # `init_process_group` calls this, however the program imported that.
+            self.patches.after(groups, "_update_default_pg", partial(self.attempt, self._find_rank))
+            self._find_rank()
+
+    def _find_rank(self) -> None:
+        distributed = self.module.distributed
+        if distributed.is_initialized():
+            rank, ranks = distributed.get_rank(), distributed.get_world_size()
+            self.context.set_rank(rank)
+            if self.context.process.is_block and ranks > 1:
+                message = f"This is rank {rank} of {ranks:,}. `truelap run` compares all the ranks."
+                self.context.note("one-rank", message)

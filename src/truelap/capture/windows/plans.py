@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from truelap.capture.options import Options
+from truelap.capture.process.identity import Process
 from truelap.model.stored.run_folder import FEWEST_EVENTS, Reason, Window
 
-MOST_EVENTS = 500_000
+MAX_EVENTS = 500_000
 """PyTorch needs about 0.7 GB, and some seconds, to write out as many."""
 FIRST_S = 30.0
 LATER_S = 10.0
 GAP_S = 3.0
-"""An operator that is still running from one window when the next opens can crash PyTorch."""
+"""The time between windows: an operator that runs from one into the next can crash PyTorch."""
 
-_ASKED_HOLDS_MORE_BY = 4
-_WARM_WITH_STEPS_S = 120
-_WARM_S = 1800
+_ASKED_EVENTS_FACTOR = 4
+_WARM_UP_WITH_STEPS_S = 120
+_WARM_UP_S = 1800
 
 
 @dataclass(frozen=True)
@@ -31,29 +32,31 @@ class Plan:
     steps: range | None = None
 
     @property
-    def most_events(self) -> int:
-        """The events at which it closes early."""
-        return MOST_EVENTS * (_ASKED_HOLDS_MORE_BY if self.reason == "asked" else 1)
+    def max_events(self) -> int:
+        """The number of events at which the window closes early."""
+        return MAX_EVENTS * (_ASKED_EVENTS_FACTOR if self.reason == "asked" else 1)
 
 
-def first_plan(options: Options, started: float) -> Plan:
-    """What the user chose, or else a window that holds a short program whole."""
+def first_plan(options: Options, process: Process) -> Plan:
+    """Return the window that the user chose, or else one that holds a short program whole."""
+    if process.is_worker or options.only:
+        return Plan("start")  # It runs no profiler, so its one window has no time limit.
     if options.steps:
         return Plan("asked", steps=range(*options.steps))
-    if options.chooses_window:
-        return asked_plan(options, started + options.delay if options.delay else 0)
-    return Plan("start", seconds=FIRST_S)
+    if options.delay:
+        return asked_plan(options, process.run_started_ns / 1e9 + options.delay)
+    return asked_plan(options) if options.chooses_window else Plan("start", seconds=FIRST_S)
 
 
-def asked_plan(options: Options, opens_at: float) -> Plan:
-    """The window of `--delay`, or of a signal."""
+def asked_plan(options: Options, opens_at: float = 0) -> Plan:
+    """Return the window of `--delay`, of `--duration` or of a signal."""
     return Plan("asked", opens_at, options.duration or LATER_S)
 
 
-def next_plan(last: Window, started: float, run: Path) -> Plan | None:
-    """Nobody knows how long a program warms up, so windows follow at ever longer intervals."""
+def next_plan(last: Window, started_s: float, run: Path) -> Plan | None:
+    """Return the window to follow `last`. Warm-up has no known end, so the intervals grow."""
     now = last.end_ns / 1e9
-    age, opened_at_age = now - started, last.start_ns / 1e9 - started
+    age, opened_at_age = now - started_s, last.start_ns / 1e9 - started_s
     has_steps = last.end_step > last.first_step
     if last.reason == "asked":
         return None
@@ -61,16 +64,16 @@ def next_plan(last: Window, started: float, run: Path) -> Plan | None:
         wait = GAP_S
     elif last.events < FEWEST_EVENTS:
         wait = max(2 * LATER_S, age / 10)
-    elif opened_at_age < (_WARM_WITH_STEPS_S if has_steps else _WARM_S):
+    elif opened_at_age < (_WARM_UP_WITH_STEPS_S if has_steps else _WARM_UP_S):
         wait = 2 * age
     else:
         return None
-    agreed = _agreed(run / f"window-{last.number + 1}.time", now + wait)
+    agreed = _agree_on_time(run / f"window-{last.number + 1}.time", now + wait)
     return Plan("later", max(agreed, time.time() + GAP_S / 2), LATER_S)
 
 
-def _agreed(path: Path, proposal: float) -> float:
-    """The first rank's proposal. Ranks are compared over one stretch, and none may wait."""
+def _agree_on_time(path: Path, proposal: float) -> float:
+    """Return the first rank's proposal, so that ranks record the same time and none waits."""
     with suppress(OSError), path.open("x") as file:
         file.write(repr(proposal))
     with suppress(OSError, ValueError):

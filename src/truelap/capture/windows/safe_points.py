@@ -1,4 +1,4 @@
-"""Where a framework's profiler may start or stop, and how to get a program to such a place."""
+"""Safe points, at which a profiler may start or stop, and how to bring a program to one."""
 
 import _thread
 import os
@@ -13,7 +13,7 @@ from types import FrameType
 from truelap import devices
 from truelap.capture.process.patches import Around, Patches
 from truelap.capture.process.signal_handlers import HiddenHandlers
-from truelap.capture.process.stacks import intrudes, outwards, thread_stacks
+from truelap.capture.process.stacks import never_compiled, outwards, thread_stacks
 
 _MAY_BE_IN_NATIVE_CODE = ("torch.", "jax.", "truelap.capture.")
 _PLAIN_PYTHON = (
@@ -34,28 +34,30 @@ _PLAIN_PYTHON = (
 _CALLED_BY_OPERATORS = ("__torch_dispatch__", "__torch_function__")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _BLOCKED_AFTER_S = 0.5
-_MOST_CALLS_FOLLOWED = 20_000
+_MAX_CALLS_FOLLOWED = 20_000
 
 
 def is_safe(frame: FrameType | None) -> bool:
-    """Whether a stack has no operator, backward pass, compilation or graph capture under way."""
-    for each in outwards(frame):
-        module = f"{each.f_globals.get('__name__')}."
+    """Return whether a stack is outside operators, backward, compilation and graph capture."""
+    for caller in outwards(frame):
+        module = f"{caller.f_globals.get('__name__')}."
         if module.startswith(_MAY_BE_IN_NATIVE_CODE) and not module.startswith(_PLAIN_PYTHON):
             return False
-        if each.f_code.co_name in _CALLED_BY_OPERATORS:
+        if caller.f_code.co_name in _CALLED_BY_OPERATORS:
             return False
     return not any(devices.ask(device, "is_capturing") for device in devices.in_use())
 
 
 def programs_frame() -> FrameType | None:
-    """The frame that called into truelap."""
-    frames = outwards(sys._getframe(1))
-    return next((it for it in frames if it.f_globals.get("__name__", "")[:8] != "truelap."), None)
+    """Return the frame that called into truelap."""
+    for frame in outwards(sys._getframe(1)):
+        if not frame.f_globals.get("__name__", "").startswith("truelap."):
+            return frame
+    return None
 
 
 def is_importing(thread: threading.Thread) -> bool:
-    """Whether a thread is in the middle of loading an installed package."""
+    """Return whether a thread is in the middle of loading an installed package."""
     [stack] = thread_stacks([thread.ident])
     files = (code.co_filename for code, _ in stack)
     return any(
@@ -63,11 +65,11 @@ def is_importing(thread: threading.Thread) -> bool:
     )
 
 
-def others_may_be_in_operators() -> bool:
-    """Whether any other thread is doing more than to wait in the standard library."""
-    others = [it.ident for it in threading.enumerate() if it is not threading.current_thread()]
-    files = (code.co_filename for stack in thread_stacks(others) for code, _ in stack[:1])
-    return any("-packages" in it or not it.startswith(_STANDARD_LIBRARY) for it in files)
+def others_are_busy() -> bool:
+    """Return whether another thread may be in an operator: it is not in the standard library."""
+    others = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
+    files = (code.co_filename for stack in thread_stacks(list(others)) for code, _ in stack[:1])
+    return any("-packages" in file or not file.startswith(_STANDARD_LIBRARY) for file in files)
 
 
 class Interrupter:
@@ -81,12 +83,12 @@ class Interrupter:
         self._handlers, self._act = handlers, act
         self._unanswered_since: float | None = None
         self._calls_left = self._signals_sent = 0
-        handlers.add("SIGURG", self._interrupted)
+        handlers.add("SIGURG", self._on_sigurg)
         if hasattr(signal, "pause"):
             patches.wrap(signal, "pause", self._pause)
 
     def interrupt(self) -> None:
-        """Ask once, from another thread. It may come to nothing, so ask until it is done."""
+        """Signal the main thread from another. It may find no safe point, so call repeatedly."""
         if not self._handlers.has("SIGURG"):
             return
         now = time.monotonic()
@@ -100,30 +102,30 @@ class Interrupter:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
 
     def _pause(self, original: Around) -> None:
-        """Python resumes every other wait that a signal interrupts."""
+        """Resume `signal.pause` after our own signal, as Python does for every other wait."""
         sent = None
         while sent != self._signals_sent:
             sent = self._signals_sent
             original()
 
-    @intrudes
-    def _interrupted(self, number: int, frame: FrameType | None) -> None:
+    @never_compiled
+    def _on_sigurg(self, number: int, frame: FrameType | None) -> None:
         self._unanswered_since = None
         if is_safe(frame):
             self._act()
         elif sys.getprofile() is None:
-            self._calls_left = _MOST_CALLS_FOLLOWED
+            self._calls_left = _MAX_CALLS_FOLLOWED
             sys.setprofile(self._follow)
 
-    @intrudes
+    @never_compiled
     def _follow(self, frame: FrameType, event: str, _: object) -> None:
         self._calls_left -= 1
-        is_out = (
+        has_left = (
             event == "return"
             and frame.f_code.co_name not in _CALLED_BY_OPERATORS
             and is_safe(frame.f_back)
         )
-        if is_out or self._calls_left <= 0:
+        if has_left or self._calls_left <= 0:
             sys.setprofile(None)
-        if is_out:
+        if has_left:
             self._act()

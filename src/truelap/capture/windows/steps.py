@@ -1,8 +1,12 @@
-"""Counting a program's steps."""
+"""Counts a program's steps. `truelap.step()` ends one; until that is called, an optimiser does."""
 
+import threading
 import time
 import weakref
 from typing import NamedTuple
+
+from truelap.capture.journal import Span
+from truelap.model.kinds import Kind
 
 
 class Step(NamedTuple):
@@ -12,9 +16,14 @@ class Step(NamedTuple):
     start_ns: int
     end_ns: int
 
+    def span(self) -> Span:
+        """Return the step as a span of the calling thread, named as PyTorch names steps."""
+        name = f"ProfilerStep#{self.number}"
+        return Kind.STEP.label, name, threading.get_native_id(), self.start_ns, self.end_ns
+
 
 class StepCounter:
-    """`truelap.step()` ends a step. Until the program calls that, an optimiser's step does."""
+    """The number of steps so far, and the start of the current one."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -26,24 +35,24 @@ class StepCounter:
         self._others: set[int] = set()
 
     def end_step(self, optimiser: object | None = None) -> Step | None:
-        """The step that ends here, if one does."""
+        """Return the step that ends here, if one does. `truelap.step()` gives no optimiser."""
         if optimiser is None and not self.is_explicit:
             self.is_explicit, self.count, self._ended_ns = True, 0, self._began_ns
-        elif optimiser is not None and (self.is_explicit or not self._leads(optimiser)):
+        elif optimiser is not None and (self.is_explicit or not self._is_leader(optimiser)):
             return None
         step = Step(self.count, self._ended_ns, time.time_ns())
         self.count, self.last_ns = self.count + 1, step.end_ns - step.start_ns
         self._ended_ns = step.end_ns
         return step
 
-    def begin_again(self) -> None:
-        """The step that is under way starts only now, such as after a pause of truelap's own."""
+    def restart_step(self) -> None:
+        """Move the start of the current step to now, such as after a pause of truelap's own."""
         self._ended_ns = time.time_ns()
         if not self.count:
             self._began_ns = self._ended_ns
 
-    def _leads(self, optimiser: object) -> bool:
-        """Several optimisers make one step. One that steps twice in a row takes the lead."""
+    def _is_leader(self, optimiser: object) -> bool:
+        """Return whether this is the one optimiser that counts. Stepping twice alone takes over."""
         leader = self._leader and self._leader()
         if leader is None or leader is optimiser or id(optimiser) in self._others:
             self._leader = weakref.ref(optimiser)

@@ -1,9 +1,10 @@
-"""cuml.accel, through its own profiler."""
+"""Records cuml.accel, through its own profiler."""
 
 import sys
 import threading
 from collections import deque
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from truelap.base.user_code import user_line
@@ -12,17 +13,19 @@ from truelap.capture.sources.fallbacks.recorder import FallbackSource, Mark, Sys
 from truelap.capture.sources.fallbacks.uncovered import UncoveredCalls
 from truelap.model.fallbacks import Outcome
 
-_MOST_NESTED = 10_000
+_CALLBACKS = {"_on_gpu_call": Outcome.ACCELERATED, "_on_cpu_call": Outcome.FALLBACK}
+_WITHOUT_CALLBACKS = "there are no lines, and a call inside another is counted in both"
+_MAX_NESTED = 10_000
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.finished: deque[tuple[int, Mark]] = deque(maxlen=_MOST_NESTED)
-        """Each call's midpoint and start. One that lies inside a later call is then taken off."""
+        self.finished: deque[tuple[int, Mark]] = deque(maxlen=_MAX_NESTED)
+        """Each call's midpoint and start, to take its time off a later call that contains it."""
 
 
 class CumlSource(FallbackSource):
-    """Takes each call on its way into the profiler's results, and the sums of any it misses."""
+    """Intercepts each call on its way into the profiler's results, and sums any that it misses."""
 
     MODULE = "cuml.accel"
     SYSTEM = System("cuml.accel", fast="GPU", slow="CPU")
@@ -32,31 +35,28 @@ class CumlSource(FallbackSource):
     def attach(self) -> None:
         """Stay inside `cuml.accel.profile` until the patches are undone."""
         if not hasattr(self.module, "profile"):
-            self.note_change("profile", "its calls are not recorded; a newer cuML has one")
+            self.note_missing_hook("profile", "its calls are not recorded; a newer cuML has one")
             return
         profiling = ExitStack()
         self.patches.on_undo(profiling.close)
         self._results = results = profiling.enter_context(self.module.profile(quiet=True))
         self._thread = _Thread()
-        for name, around in (("_on_gpu_call", self._on_gpu), ("_on_cpu_call", self._on_cpu)):
+        for name, outcome in _CALLBACKS.items():
             if hasattr(results, name):
-                self.patches.wrap(results, name, around)
+                self.patches.wrap(results, name, partial(self._intercept, outcome))
         UncoveredCalls(self, is_active=getattr(self.module, "enabled", lambda: False)).attach()
 
-    def forget(self) -> None:
-        """The profiler's sums are the parent's too."""
-        super().forget()
+    def reset(self) -> None:
+        """Also empty the profiler's sums, which are the parent's."""
+        super().reset()
         if self._results is not None:
             self._results.method_calls.clear()
 
     def flush(self) -> None:
-        """Empty the profiler's sums as well. They hold only the calls that were not taken."""
+        """Also hand over the profiler's sums, which hold only calls that were not intercepted."""
         sums = {} if self._results is None else self._results.method_calls
         for name in list(sums):
-            self.note_change(
-                "profiler callback",
-                "there are no lines, and a call inside another is counted in both",
-            )
+            self.note_missing_hook("profiler callback", _WITHOUT_CALLBACKS)
             stats = sums.pop(name)
             if stats.gpu_calls:
                 self.record_sum(name, Outcome.ACCELERATED, stats.gpu_calls, _ns(stats.gpu_time))
@@ -66,17 +66,10 @@ class CumlSource(FallbackSource):
                 self.record_sum(name, Outcome.FALLBACK, stats.cpu_calls, ns, reason)
         super().flush()
 
-    def _on_gpu(self, original: Around, /, *args: Any, **kwargs: Any) -> None:
+    def _intercept(self, outcome: Outcome, original: Around, /, *args: Any, **kwargs: Any) -> None:
         # Some versions report a refused attempt too, just before the same call runs on the CPU.
-        if type(sys.exception()).__name__ != "UnsupportedOnGPU":
-            self._take(Outcome.ACCELERATED, original, args, kwargs)
-
-    def _on_cpu(self, original: Around, /, *args: Any, **kwargs: Any) -> None:
-        self._take(Outcome.FALLBACK, original, args, kwargs)
-
-    def _take(
-        self, outcome: Outcome, original: Around, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
+        if outcome is Outcome.ACCELERATED and type(sys.exception()).__name__ == "UnsupportedOnGPU":
+            return
         match args:
             case (str(name), float(seconds) | int(seconds), *more):
                 reason = kwargs.get("reason") or next(iter(more), None)
@@ -89,7 +82,7 @@ class CumlSource(FallbackSource):
         began = now._replace(ns=now.ns - ns)
         # Midpoints, because each report comes a little late, which blurs the starts.
         while finished and finished[-1][0] >= began.ns:
-            began = began._replace(charged_ns=finished.pop()[1].charged_ns)
+            began = began._replace(recorded_ns=finished.pop()[1].recorded_ns)
         finished.append((now.ns - ns // 2, began))
         self.record(name, outcome, began, reason=reason, line=user_line())
 

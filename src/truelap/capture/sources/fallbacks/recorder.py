@@ -1,20 +1,16 @@
-"""What the fallback sources share: sums in memory, handed over at each flush."""
+"""The base class of fallback sources: it sums calls in memory, and hands them over at a flush."""
 
-import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from truelap.base.units import duration
-from truelap.capture.source import Source
-from truelap.capture.spans import encodable
+from truelap.capture.journal import encodable
+from truelap.capture.process.identity import log
+from truelap.capture.source import Source, SourceContext
 from truelap.model.fallbacks import CALLS, SPANS, Calls, Outcome
-
-if TYPE_CHECKING:
-    from truelap.capture.session import Session
 
 MOST_ENTRIES = 10_000
 MOST_SPANS = 10_000
@@ -28,8 +24,8 @@ _T = TypeVar("_T")
 
 
 class _Thread(threading.local):
-    charged_ns = 0
-    """What all sources have charged so far. Its growth during a call is that of nested calls."""
+    recorded_ns = 0
+    """The time that all sources have recorded. What it gains during a call is of nested calls."""
 
 
 _thread = _Thread()
@@ -39,12 +35,12 @@ class Mark(NamedTuple):
     """The moment at which a call began."""
 
     ns: int
-    charged_ns: int
+    recorded_ns: int
 
 
 def mark() -> Mark:
-    """Now, on this thread."""
-    return Mark(time.perf_counter_ns(), _thread.charged_ns)
+    """Return the present moment on this thread, for `record` to time a call from."""
+    return Mark(time.perf_counter_ns(), _thread.recorded_ns)
 
 
 class System(NamedTuple):
@@ -69,12 +65,11 @@ class FallbackSource(Source):
     RECORDS = ("operators", "fallbacks")
     SYSTEM: ClassVar[System]
 
-    def __init__(self, session: "Session", module: ModuleType) -> None:
-        super().__init__(session, module)
-        self._noted: set[str] = set()
-        self.forget()
+    def __init__(self, context: SourceContext, module: ModuleType) -> None:
+        super().__init__(context, module)
+        self.reset()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Empty the sums."""
         # Re-entrant, because a finaliser can end a call in the middle of recording another.
         self._lock = threading.RLock()
@@ -98,8 +93,8 @@ class FallbackSource(Source):
         elapsed = own = 0
         if began:
             elapsed = time.perf_counter_ns() - began.ns
-            own = max(elapsed - (_thread.charged_ns - began.charged_ns), 0)
-            _thread.charged_ns += own
+            own = max(elapsed - (_thread.recorded_ns - began.recorded_ns), 0)
+            _thread.recorded_ns += own
         entry = _Entry(system or self.SYSTEM, name, outcome, reason, line)
         self._add(entry, calls, own)
         if outcome in _LOGGED:
@@ -113,40 +108,30 @@ class FallbackSource(Source):
         """Count calls that are known only afterwards, and by their sum."""
         entry = _Entry(self.SYSTEM, name, outcome, reason, None)
         self._add(entry, calls, ns)
-        if outcome in _LOGGED:
-            self._log(entry, ns)
+        self._log(entry, ns)
 
     def flush(self) -> None:
-        """Hand over what has gathered since the last flush."""
+        """Hand over the calls and spans gathered since the last flush."""
         with self._lock:
             sums, spans, self._sums, self._spans = self._sums, self._spans, {}, []
         if sums:
-            self.session.add_rows(CALLS, [_row(entry, *sum_) for entry, sum_ in sums.items()])
+            self.context.add_rows(CALLS, [_row(entry, *sum_) for entry, sum_ in sums.items()])
         if spans:
-            self.session.add_rows(SPANS, spans)
+            self.context.add_rows(SPANS, spans)
 
     def guarded(self, action: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T | None:
-        """Run the source's own code from a hook. A failure switches the source off."""
+        """Return the result of the source's own code. A failure flushes, then switches it off."""
         try:
             return action(*args, **kwargs)
         except Exception as error:
-
-            def fail(error: Exception = error) -> None:
-                FallbackSource.flush(self)
-                raise error
-
-            self.session.attempt(self, fail)
+            self.attempt(FallbackSource.flush, self)
+            self.fail(error)
             return None
 
-    def note_change(self, hook: str, consequence: str) -> None:
+    def note_missing_hook(self, hook: str, consequence: str) -> None:
         """Say that this version of the library lacks a private hook, and what that costs."""
         system = self.SYSTEM.name
-        self._note_once("hook-changed", f"This {system} has no usable `{hook}`, so {consequence}.")
-
-    def _note_once(self, kind: str, message: str) -> None:
-        if message not in self._noted:
-            self._noted.add(message)
-            self.session.note(kind, message)
+        self.note_once("hook-changed", f"This {system} has no usable `{hook}`, so {consequence}.")
 
     def _add(self, entry: _Entry, calls: int, ns: int) -> None:
         with self._lock:
@@ -154,8 +139,8 @@ class FallbackSource(Source):
                 self._known.add(entry)
             elif entry not in self._known:
                 entry = entry._replace(reason=None, line=None)
-                entry = entry if self._has_row(entry) else entry._replace(name="[other]")
-                self._note_once(
+                entry = entry if self._admit_bare(entry) else entry._replace(name="[other]")
+                self.note_once(
                     "capped",
                     f"After {MOST_ENTRIES:,} different functions, reasons and lines, calls with "
                     "new ones were counted without them.",
@@ -163,8 +148,8 @@ class FallbackSource(Source):
             before = self._sums.get(entry, (0, 0))
             self._sums[entry] = (before[0] + calls, before[1] + ns)
 
-    def _has_row(self, bare: _Entry) -> bool:
-        """Entries without reason or line get as much room again."""
+    def _admit_bare(self, bare: _Entry) -> bool:
+        """Return whether an entry with no reason or line fits. These get as much room again."""
         if len(self._known) < 2 * MOST_ENTRIES:
             self._known.add(bare)
         return bare in self._known
@@ -172,32 +157,27 @@ class FallbackSource(Source):
     def _keep_span(self, entry: _Entry, ns: int) -> None:
         if not self._spans_left:
             message = f"The timeline has only the first {MOST_SPANS:,} fallbacks. All are counted."
-            self._note_once("capped", message)
+            self.note_once("capped", message)
             return
         end = time.time_ns()
+        span: dict[str, object] = {
+            "tid": str(threading.get_native_id()),
+            "system": entry.system.name,
+            "name": encodable(entry.name),
+            "start_ns": end - ns,
+            "end_ns": end,
+            "reason": entry.outcome.explained(entry.reason and encodable(entry.reason)),
+        }
         with self._lock:
             self._spans_left = max(self._spans_left - 1, 0)
-            self._spans.append(
-                {
-                    "tid": str(threading.get_native_id()),
-                    "system": entry.system.name,
-                    "name": encodable(entry.name),
-                    "start_ns": end - ns,
-                    "end_ns": end,
-                    "reason": entry.outcome.explained(entry.reason and encodable(entry.reason)),
-                }
-            )
+            self._spans.append(span)
 
     def _log(self, entry: _Entry, ns: int) -> None:
-        if not self.session.options.verbose:
-            return
-        text = f"{entry.system.name}: {entry.name} {_LOGGED[entry.outcome]}"
-        text += f" at {entry.line}" if entry.line else ""
-        text += f" ({duration(ns)})" if ns else ""
-        text += f": {entry.reason}" if entry.reason else ""
-        printable = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in text)
-        with suppress(Exception):
-            sys.stderr.write(f"truelap: {printable}\n")
+        if self.context.options.verbose and entry.outcome in _LOGGED:
+            text = f"{entry.system.name}: {entry.name} {_LOGGED[entry.outcome]}"
+            text += f" at {entry.line}" if entry.line else ""
+            text += f" ({duration(ns)})" if ns else ""
+            log(f"{text}: {entry.reason}" if entry.reason else text)
 
 
 def _row(entry: _Entry, calls: int, ns: int) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""The calls that libraries report through `truelap.accelerated`."""
+"""Records the calls that libraries report through `truelap.accelerated`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from truelap.model.fallbacks import Outcome
 
 
 class ReportedSource(FallbackSource):
-    """Plugs itself into the public function, which therefore has nothing to import."""
+    """Adds a listener to the public function, which therefore imports nothing of capture."""
 
     MODULE = "truelap.api.accelerated"
 
@@ -35,7 +35,7 @@ class ReportedSource(FallbackSource):
 
 
 def _callers_line(frame: FrameType) -> str | None:
-    """The line outside the reporting library, which need not be an installed one."""
+    """Return the first line outside the reporting library, which need not be an installed one."""
     library = _package(frame)
     caller: FrameType | None = frame
     while caller and library != "__main__" and _package(caller) == library:

@@ -1,28 +1,31 @@
-"""scikit-learn-intelex, which runs a call in oneDAL or hands it back to scikit-learn.
+"""Records scikit-learn-intelex, which runs a call in oneDAL or hands it back to scikit-learn.
 
 Its verdicts are read where they are logged, not from the logger, whose settings stay the user's.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.machinery import PathFinder
+from itertools import islice
 from types import FrameType, ModuleType
 from typing import Any
 
 from truelap.base.user_code import user_line
 from truelap.capture.process.imports import ImportWatcher
 from truelap.capture.process.patches import Around
+from truelap.capture.process.stacks import outwards
 from truelap.capture.sources.fallbacks.recorder import FallbackSource, Mark, System, mark
-from truelap.capture.sources.fallbacks.returns import on_return
 from truelap.capture.sources.fallbacks.uncovered import UncoveredCalls
 from truelap.model.fallbacks import Outcome
 
 _PACKAGES = ("sklearnex", "daal4py")
 _OFFLOAD = "sklearnex._device_offload"
 _WITHOUT_DISPATCH = "a call is timed from its first check, and may read short"
+_WITHOUT_VERDICTS = "reasons are missing, and some fallbacks may be too"
 _CHAINS = ("sklearnex._utils", "daal4py.sklearn._utils")
+_NEARBY_FRAMES = 4
 
 
 @dataclass
@@ -41,14 +44,30 @@ class _Call:
         self.reasons |= dict.fromkeys(map(str, reasons))
 
     def includes(self, method: str) -> bool:
-        """By method alone, because a subclass is judged under its base's name too."""
+        """Return whether `method` is part of this call. A subclass also uses its base's name."""
         return method == self.name.rpartition(".")[2] or method in self.inner
 
     @property
     def reason(self) -> str | None:
-        """Some of the library's messages are sentences, and some are not."""
-        parts = (it if it.endswith(".") else f"{it};" for it in self.reasons)
+        """The reasons as one text. Only some of the library's messages are sentences."""
+        parts = (text if text.endswith(".") else f"{text};" for text in self.reasons)
         return " ".join(parts).removesuffix(";") or None
+
+
+class _ReturnHook:
+    """Calls `action(on_time)` when the running frame among whose locals it is put is freed.
+
+    That is when the function returns, unless a traceback or a debugger holds the frame: then
+    `on_time` is false. Programs hold such functions by reference and pickle them by name, so a
+    wrapper would miss calls and break others. A tracer would slow them, and displace a debugger.
+    """
+
+    def __init__(self, caller: FrameType | None, action: Callable[[bool], object]) -> None:
+        self._call_site, self._action = caller and (id(caller), caller.f_lasti), action
+
+    def __del__(self) -> None:
+        nearby = islice(outwards(sys._getframe().f_back), _NEARBY_FRAMES)
+        self._action(self._call_site in [(id(frame), frame.f_lasti) for frame in nearby])
 
 
 class SklearnexSource(FallbackSource):
@@ -58,14 +77,12 @@ class SklearnexSource(FallbackSource):
     SYSTEM = System("scikit-learn-intelex", fast="oneDAL")
 
     def attach(self) -> None:
-        """Take whichever of the private hooks this version has."""
+        """Patch whichever of the private hooks this version has."""
         self._running: dict[int, _Call] = {}
-        """By the id of the frame that lasts as long as the call."""
-        self._hears_verdicts = self._watch_verdicts()
-        if not self._hears_verdicts:
-            self.note_change(
-                "PatchingConditionsChain", "reasons are missing, and some fallbacks may be too"
-            )
+        """The calls under way, by the id of the frame that lasts as long as each."""
+        self._has_verdicts = self._watch_verdicts()
+        if not self._has_verdicts:
+            self.note_missing_hook("PatchingConditionsChain", _WITHOUT_VERDICTS)
         if _OFFLOAD in sys.modules or not PathFinder.find_spec(_OFFLOAD, self.module.__path__):
             self._watch_dispatch(sys.modules.get(_OFFLOAD))
         else:
@@ -78,15 +95,16 @@ class SklearnexSource(FallbackSource):
         if hasattr(offload, "dispatch"):
             self._wrap_everywhere("dispatch", self._dispatch)
         else:
-            self.note_change("dispatch", _WITHOUT_DISPATCH)
+            self.note_missing_hook("dispatch", _WITHOUT_DISPATCH)
 
     def _watch_verdicts(self) -> bool:
-        chains = (getattr(sys.modules.get(it), "PatchingConditionsChain", None) for it in _CHAINS)
+        modules = map(sys.modules.get, _CHAINS)
+        chains = (getattr(module, "PatchingConditionsChain", None) for module in modules)
         found = [chain for chain in chains if chain and "write_log" in vars(chain)]
         for chain in found:
             self.patches.wrap(chain, "write_log", self._write_log)
             if "__init__" in vars(chain):
-                self.patches.wrap(chain, "__init__", _note_start)
+                self.patches.wrap(chain, "__init__", _mark_start)
         return bool(found)
 
     def _wrap_everywhere(self, name: str, around: Around) -> None:
@@ -105,7 +123,7 @@ class SklearnexSource(FallbackSource):
 
     def _dispatch(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) < 3 or not isinstance(args[1], str) or not isinstance(args[2], dict):
-            self.note_change("dispatch", _WITHOUT_DISPATCH)
+            self.note_missing_hook("dispatch", _WITHOUT_DISPATCH)
             return original(*args, **kwargs)
         estimator, method, branches, *data = args
         outer = self._innermost(sys._getframe())
@@ -113,8 +131,8 @@ class SklearnexSource(FallbackSource):
             outer.inner.add(method)
             return original(*args, **kwargs)
         call = _Call(f"{type(estimator).__name__}.{method}", mark(), user_line(), estimator)
-        if not self._hears_verdicts:
-            branches = {side: partial(_take, call, side, it) for side, it in branches.items()}
+        if not self._has_verdicts:
+            branches = {side: partial(_branch, call, side, run) for side, run in branches.items()}
         key = id(sys._getframe())
         self._running[key] = call
         try:
@@ -123,10 +141,10 @@ class SklearnexSource(FallbackSource):
             self.guarded(self._finish, key, timed=True)
 
     def _write_log(self, original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.guarded(self._hear, chain, sys._getframe(2))
+        self.guarded(self._on_verdict, chain, sys._getframe(2))
         return original(chain, *args, **kwargs)
 
-    def _hear(self, chain: Any, frame: FrameType) -> None:
+    def _on_verdict(self, chain: Any, frame: FrameType) -> None:
         *_, owner, function = f".{chain.scope_name}".split(".")
         if function.startswith("_") and not owner[:1].isupper():
             return  # Input validation, which no user calls or could change.
@@ -140,7 +158,8 @@ class SklearnexSource(FallbackSource):
             if id(frame) in self._running:
                 self._finish(id(frame), timed=True)
             else:
-                on_return(frame, partial(self.guarded, self._finish, id(frame)))
+                finish = partial(self.guarded, self._finish, id(frame))
+                frame.f_locals["__truelap_watch"] = _ReturnHook(frame.f_back, finish)
             self._running[id(frame)] = call
         if chain.patching_is_enabled:
             call.outcome = call.outcome or Outcome.ACCELERATED
@@ -148,7 +167,7 @@ class SklearnexSource(FallbackSource):
             call.fall_back(*chain.messages)
 
     def _patch_message(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
-        """The only sign that oneDAL started on a call and gave up."""
+        """Catch the only sign that oneDAL started on a call and gave up."""
         gave_up = args and str(args[0]).startswith("sklearn_after")
         if gave_up and (call := self._innermost(sys._getframe())):
             call.fall_back("oneDAL tried, and could not finish.")
@@ -166,13 +185,13 @@ class SklearnexSource(FallbackSource):
             self.record(call.name, call.outcome, began, reason=call.reason, line=call.line)
 
 
-def _note_start(original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> None:
+def _mark_start(original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> None:
     original(chain, *args, **kwargs)
     if hasattr(chain, "__dict__"):
         chain._truelap_began = mark()
 
 
-def _take(call: _Call, side: str, branch: Around, /, *args: Any, **kwargs: Any) -> Any:
+def _branch(call: _Call, side: str, branch: Around, /, *args: Any, **kwargs: Any) -> Any:
     call.outcome = Outcome.FALLBACK if side == "sklearn" else Outcome.ACCELERATED
     return branch(*args, **kwargs)
 
@@ -185,5 +204,5 @@ def _modules_with(name: str) -> Iterator[ModuleType]:
 
 
 def _is_patched() -> bool:
-    """`patch_sklearn` replaces the configuration functions, whichever estimators it is given."""
+    """Return whether `patch_sklearn` has run. It always replaces the configuration functions."""
     return bool(sys.modules["sklearn"].get_config.__module__.startswith("sklearnex"))

@@ -1,4 +1,4 @@
-"""The scikit-learn estimator calls that an active accelerator never sees."""
+"""Records the scikit-learn estimator calls that an active accelerator never sees."""
 
 import sys
 import threading
@@ -9,7 +9,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from truelap.base.user_code import is_users, user_line
-from truelap.capture.process.imports import ImportWatcher
+from truelap.capture.process.imports import when_imported
 from truelap.capture.process.patches import Around
 from truelap.capture.sources.fallbacks.recorder import FallbackSource, mark
 from truelap.model.fallbacks import Outcome
@@ -21,18 +21,15 @@ _METHODS = (
 )
 _ACCELERATORS = ("sklearnex.", "daal4py.", "onedal.", "cuml.")
 # These only pass calls on to the user's estimators, which are listed in their place.
-_DRIVERS = ("sklearn.pipeline", "sklearn.model_selection.", "sklearn.compose.")
-_PASSAGES = (
-    *(*_DRIVERS, "sklearn.base", "sklearn.utils.", "sklearn.metrics._scorer"),
+_META_ESTIMATORS = ("sklearn.pipeline", "sklearn.model_selection.", "sklearn.compose.")
+_PASS_THROUGH = (
+    *(*_META_ESTIMATORS, "sklearn.base", "sklearn.utils.", "sklearn.metrics._scorer"),
     *("sklearnex.utils.parallel", "cuml.accel._patches."),
 )
 
 
-class _Thread(threading.local):
-    estimator: object = None
-
-
-_thread = _Thread()
+_thread = threading.local()
+"""Its `estimator` is the one whose call is being timed."""
 
 
 class UncoveredCalls:
@@ -43,29 +40,26 @@ class UncoveredCalls:
         self._wrapped: set[type] = set()
 
     def attach(self) -> None:
-        """Wrap the estimators that there are, and each one that is defined later."""
-        if base := sys.modules.get("sklearn.base"):
-            self._watch(base)
-        else:
-            watcher = ImportWatcher("sklearn.base", partial(self._source.guarded, self._watch))
-            self._source.patches.on_undo(watcher.stop)
+        """Wrap the estimators that exist, and each one that is defined later."""
+        watch = partial(self._source.guarded, self._watch)
+        self._source.patches.on_undo(when_imported("sklearn.base", watch))
 
     def _watch(self, base: ModuleType) -> None:
         for kind in _descendants(base.BaseEstimator):
             self._wrap_class(kind)
         # This mixin wraps `transform` itself. Ours must go on after that, to come off again.
-        late = getattr(base, "_SetOutputMixin", None)
-        self._wrap_subclasses(base.BaseEstimator, but=late or ())
-        if late:
-            self._wrap_subclasses(late, but=())
+        mixin = getattr(base, "_SetOutputMixin", None)
+        self._wrap_subclasses(base.BaseEstimator, skip=mixin or ())
+        if mixin:
+            self._wrap_subclasses(mixin, skip=())
 
-    def _wrap_subclasses(self, parent: Any, but: type | tuple[()]) -> None:
+    def _wrap_subclasses(self, parent: Any, skip: type | tuple[()]) -> None:
         own = vars(parent).get("__init_subclass__")
 
         def init_subclass(kind: Any, /, **kwargs: Any) -> None:
             original = own.__get__(None, kind) if own else super(parent, kind).__init_subclass__
             original(**kwargs)
-            if not issubclass(kind, but):
+            if not issubclass(kind, skip):
                 self._source.guarded(self._wrap_class, kind)
 
         parent.__init_subclass__ = classmethod(init_subclass)
@@ -78,10 +72,11 @@ class UncoveredCalls:
     def _wrap_class(self, kind: type) -> None:
         for owner in set(kind.__mro__) - self._wrapped:
             module = owner.__module__
-            if not module.startswith("sklearn.") or _is_accelerated(owner):
+            is_estimator = module.startswith("sklearn.") and not module.startswith(_META_ESTIMATORS)
+            if not is_estimator or _is_accelerated(owner):
                 continue
             self._wrapped.add(owner)
-            for name in () if module.startswith(_DRIVERS) else _METHODS:
+            for name in _METHODS:
                 method, around = vars(owner).get(name), partial(self._call, name)
                 if isfunction(method) and not getattr(method, "__isabstractmethod__", False):
                     self._source.patches.wrap(owner, name, around)
@@ -90,7 +85,7 @@ class UncoveredCalls:
                     self._source.patches.wrap(method, "fn", around)
 
     def _call(self, method: str, original: Around, /, *args: Any, **kwargs: Any) -> Any:
-        outer, source = _thread.estimator, self._source
+        outer, source = getattr(_thread, "estimator", None), self._source
         if not args or args[0] is outer:
             return original(*args, **kwargs)
         kind = type(args[0])
@@ -118,10 +113,10 @@ class UncoveredCalls:
 
 
 def _is_internal(frame: FrameType | None) -> bool:
-    """Whether a call is part of another's work, as the fit of one tree is of a forest's."""
+    """Return whether a call is part of another's work, as a tree's fit is of a forest's."""
     while frame and not is_users(frame.f_code.co_filename):
         module = frame.f_globals.get("__name__") or ""
-        if module.startswith(("sklearn.", *_ACCELERATORS)) and not module.startswith(_PASSAGES):
+        if module.startswith(("sklearn.", *_ACCELERATORS)) and not module.startswith(_PASS_THROUGH):
             return True
         frame = frame.f_back
     # An accelerator that was installed from a checkout looks like the user's own code.
@@ -129,7 +124,7 @@ def _is_internal(frame: FrameType | None) -> bool:
 
 
 def _is_accelerated(kind: type) -> bool:
-    return any(it.__module__.startswith(_ACCELERATORS) for it in kind.__mro__)
+    return any(base.__module__.startswith(_ACCELERATORS) for base in kind.__mro__)
 
 
 def _descendants(kind: Any) -> Iterator[type]:

@@ -1,26 +1,24 @@
-"""ONNX Runtime, through the profiler of each session that the program creates."""
+"""Records ONNX Runtime, through the profiler of each session that the program creates."""
 
 import _thread
 import os
 import shutil
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from truelap.base.user_code import user_line
+from truelap.capture.process.identity import log
 from truelap.capture.process.patches import Around
 from truelap.capture.source import Source
-from truelap.capture.sources.ort import forks
-from truelap.capture.sources.ort.accounts import Account, Accounts
+from truelap.capture.sources.ort.collector import Collector
 from truelap.capture.sources.ort.explain import Explainer, named_providers, plugin_libraries
-from truelap.capture.sources.ort.watched import Watched
+from truelap.capture.sources.ort.tracked import TrackedSession, adopt_from_parent
 from truelap.model.fallbacks import CALLS
 from truelap.model.onnx.sessions import DEEMED_FASTER, SYSTEM, Facts, accelerators, unavailable
 
@@ -28,7 +26,7 @@ _RUN_METHODS = (
     *("run", "run_async", "run_with_iobinding"),
     *("run_with_ort_values", "run_with_ortvaluevector"),
 )
-_FEWEST_SAMPLE_RUNS = 3
+_MIN_SAMPLE_RUNS = 3
 _OLDER_SESSION = (
     "An ONNX Runtime session that was made before the recording began has no nodes and no "
     "fallbacks here. The runtime profiles a session only from its creation: create it while "
@@ -44,87 +42,86 @@ class OrtSource(Source):
 
     def attach(self) -> None:
         """Watch sessions being made, run and profiled."""
-        self.forget()
+        self.reset()
         kind = self.module.InferenceSession
         # `set_providers` and the runtime's own retry come through here too, unlike `__init__`.
         self.patches.wrap(kind, "_create_inference_session", self._create)
-        base = next(it for it in kind.__mro__ if "run" in vars(it))
+        base = next(owner for owner in kind.__mro__ if "run" in vars(owner))
         self.patches.wrap(base, "end_profiling", self._end_profiling)
         for name in _RUN_METHODS:
             if hasattr(base, name):
                 self.patches.wrap(base, name, self._run)
         self.patches.on_undo(self._finish)
 
-    def forget(self) -> None:
-        """Start from nothing, as a forked child must: its parent reports what came before."""
+    def reset(self) -> None:
+        """Start with no sessions."""
         self._scratch: Path | None = None
-        self._current: WeakKeyDictionary[Any, Account] = WeakKeyDictionary()
+        self._tracked: WeakKeyDictionary[Any, TrackedSession] = WeakKeyDictionary()
         self._errors: WeakKeyDictionary[Any, tuple[list[str], str]] = WeakKeyDictionary()
         self._lock, self._explainer = threading.RLock(), Explainer()
-        self._accounts = Accounts(self.session, self._explainer)
+        self._collector = Collector(self, self._explainer)
 
     def open(self, window: Path) -> None:
-        """The profiles that end from now on go into this window."""
-        if not self.session.options.only:
-            self._accounts.open(window)
+        """Have the profiles that end from now on go into this window."""
+        if not self.context.options.only:
+            self._collector.open(window)
 
     def close(self) -> None:
         """End each profile that has runs in the window."""
-        self._accounts.close()
+        self._collector.close()
 
     def flush(self) -> None:
-        """Hand over the fallbacks so far. Only a worker waits for a profile to be studied."""
-        if self.session.is_worker:
+        """Hand over the fallbacks so far. Only a worker waits for profiles to be summed."""
+        if self.context.process.is_worker:
             # It may be killed as soon as it has sent the result that this flush precedes.
-            self._accounts.end_samples(1)
-            self._accounts.study(wait=True)
+            self._collector.end_samples(1)
+            self._collector.sum_profiles(wait=True)
             return
-        self._accounts.end_samples(_FEWEST_SAMPLE_RUNS)
-        self._accounts.flush()
-        if self._accounts.unstudied():
+        self._collector.end_samples(_MIN_SAMPLE_RUNS)
+        self._collector.flush()
+        if self._collector.unsummed():
             # No thread can start as the interpreter exits; `_finish` then does the work.
             with suppress(RuntimeError):
                 # `threading` is not told, since some programs wait for all that it lists.
-                _thread.start_new_thread(self.safely(self._accounts.study), ())
+                _thread.start_new_thread(self.attempt, (self._collector.sum_profiles,))
 
     def _create(self, original: Around, session: Any, /, *args: Any, **kwargs: Any) -> Any:
-        made: list[Watched] = []
         asked = dict(zip(("providers", "provider_options"), args, strict=False)) | kwargs
         with ExitStack() as changes:
-            self.safely(lambda: made.append(self._prepare(session, asked, changes)))()
+            tracked = self.attempt(self._prepare, session, asked, changes)
             try:
                 result = original(session, *args, **kwargs)
             except Exception as error:
                 # The runtime may now try again without the providers that were asked for.
-                for watched in made:
-                    self._errors[session] = (list(watched.asked), str(error))
+                if tracked:
+                    self._errors[session] = (list(tracked.asked), str(error))
                 raise
-        for watched in made:
-            self.safely(partial(self._created, session, watched))()
+        if tracked:
+            self.attempt(self._created, session, tracked)
         return result
 
-    def _prepare(self, session: Any, asked: dict[str, Any], changes: ExitStack) -> Watched:
-        if earlier := self._current.pop(session, None):
-            earlier.watched.stop()
+    def _prepare(self, session: Any, asked: dict[str, Any], changes: ExitStack) -> TrackedSession:
+        if earlier := self._tracked.pop(session, None):
+            earlier.stop()
         if (options := session._sess_options) is not None:
             # Another thread may be making a session from the same options, changed as below.
             changes.enter_context(self._lock)
-        watched = Watched(
+        tracked = TrackedSession(
             named_providers(asked.get("providers"), asked.get("provider_options")),
             is_programs_own=bool(options and options.enable_profiling),
         )
         by_options = options and getattr(options, "has_providers", bool)()
-        watched.wants_operators = not self.session.options.only and self._accounts.has_room()
-        watched.is_sample = self.session.is_worker or not watched.wants_operators
-        if watched.wants_operators or accelerators(watched.asked) or by_options:
-            watched.folder = self._new_folder()
-            if not watched.is_programs_own:
-                changes.enter_context(self._profiling(session, watched.folder))
-        return watched
+        tracked.wants_operators = not self.context.options.only and self._collector.has_room()
+        tracked.is_sample = self.context.process.is_worker or not tracked.wants_operators
+        if tracked.wants_operators or accelerators(tracked.asked) or by_options:
+            tracked.folder = self._new_folder()
+            if not tracked.is_programs_own:
+                changes.enter_context(self._profiling(session, tracked.folder))
+        return tracked
 
     @contextmanager
     def _profiling(self, session: Any, folder: Path) -> Iterator[None]:
-        """The program's options cannot be copied, so they are changed only for the creation."""
+        """Switch profiling on in the program's options, which cannot be copied, and then off."""
         theirs = session._sess_options
         options = session._sess_options = theirs or self.module.SessionOptions()
         prefix = options.profile_file_prefix
@@ -132,31 +129,27 @@ class OrtSource(Source):
         try:
             yield
         finally:
-            for each in (options, session._sess_options):
-                each.enable_profiling, each.profile_file_prefix = False, prefix
+            for changed in (options, session._sess_options):
+                changed.enable_profiling, changed.profile_file_prefix = False, prefix
             if session._sess_options is options:
                 session._sess_options = theirs
 
-    def _created(self, session: Any, watched: Watched) -> None:
+    def _created(self, session: Any, tracked: TrackedSession) -> None:
         loaded = list(session.get_providers())
         first_asked, error = self._errors.pop(session, ([], None))
-        missing = [it for it in accelerators([*first_asked, *watched.asked]) if it not in loaded]
+        asked = accelerators([*first_asked, *tracked.asked])
         plugins, available = plugin_libraries(self.module), self.module.get_available_providers()
-        facts = Facts(
-            model=_model_name(session),
-            providers=loaded,
-            unavailable={
-                name: self._explainer.why_unavailable(name, available, error) for name in missing
-            },
-            source=user_line(),
-        )
-        watched.begin(session, facts, plugins)
-        forks.guard(session, watched)
-        self._current[session] = self._accounts.enter(watched)
-        if rows := [unavailable(*it, facts.source).row() for it in facts.unavailable.items()]:
-            self.session.add_rows(CALLS, rows)
-        if self.session.options.verbose:
-            self._log(watched)
+        facts = Facts(model=_model_name(session), providers=loaded, source=user_line())
+        for name in asked:
+            if name not in loaded:
+                facts.unavailable[name] = self._explainer.why_unavailable(name, available, error)
+        tracked.begin(session, facts, plugins)
+        self._collector.add(tracked)
+        self._tracked[session] = tracked
+        if rows := [unavailable(*why, facts.source).row() for why in facts.unavailable.items()]:
+            self.context.add_rows(CALLS, rows)
+        if self.context.options.verbose:
+            self._log(tracked)
 
     def _run(self, original: Around, session: Any, /, *args: Any, **kwargs: Any) -> Any:
         failed, start = True, time.perf_counter_ns()
@@ -165,65 +158,63 @@ class OrtSource(Source):
             failed = False
             return result
         finally:
-            ns = time.perf_counter_ns() - start
-            self.session.attempt(self, partial(self._ran, session, ns, failed=failed))
+            self.attempt(self._count_run, session, time.perf_counter_ns() - start, failed)
 
-    def _ran(self, session: Any, ns: int, *, failed: bool) -> None:
-        if account := self._current.get(session) or self._older(session):
-            self._accounts.count_run(account, ns, failed=failed)
+    def _count_run(self, session: Any, ns: int, failed: bool) -> None:
+        if tracked := self._tracked.get(session) or self._track_older(session):
+            self._collector.count_run(tracked, ns, failed=failed)
 
-    def _older(self, session: Any) -> Account | None:
-        """A session that a parent process made, or that was made before the recording began."""
+    def _track_older(self, session: Any) -> TrackedSession | None:
+        """Track a session that a parent process made, or that predates the recording."""
         with self._lock:
-            if session in self._current or getattr(session, "_sess", None) is None:
-                return self._current.get(session)
-            if (watched := forks.adopt(session, self._new_folder)) is None:
-                watched, providers = Watched({}), session.get_providers()
-                watched.begin(session, Facts(model=_model_name(session), providers=providers), {})
-                if not self.session.options.only or accelerators(providers):
-                    self._accounts.note("older-session", _OLDER_SESSION)
-            account = self._current[session] = self._accounts.enter(watched)
-            return account
+            if session in self._tracked or getattr(session, "_sess", None) is None:
+                return self._tracked.get(session)
+            if (tracked := adopt_from_parent(session, self._new_folder)) is None:
+                tracked, providers = TrackedSession({}), session.get_providers()
+                tracked.begin(session, Facts(model=_model_name(session), providers=providers), {})
+                if not self.context.options.only or accelerators(providers):
+                    self.note_once("older-session", _OLDER_SESSION)
+            self._collector.add(tracked)
+            self._tracked[session] = tracked
+            return tracked
 
     def _end_profiling(self, original: Around, session: Any, /) -> Any:
-        """The program gets what it would have without truelap: its own file, or none."""
-        account = self._current.get(session)
-        if account:
-            self.safely(account.watched.stop)()
+        """Return what the program would get without truelap: its own file, or none."""
+        tracked = self._tracked.get(session)
+        if tracked:
+            self.attempt(tracked.stop)
         path = original(session)
-        if account and path:
-            self.safely(partial(account.watched.keep_copy, Path(path)))()
+        if tracked and path:
+            self.attempt(tracked.keep_copy, Path(path))
         return path
 
-    def _log(self, watched: Watched) -> None:
-        facts = watched.facts
+    def _log(self, tracked: TrackedSession) -> None:
+        facts = tracked.facts
         where = f" at {facts.source}" if facts.source else ""
-        lines = [f"{name} failed to load{where}: {why}" for name, why in facts.unavailable.items()]
-        for key, why in watched.reasons(self._explainer).items():
+        for name, why in facts.unavailable.items():
+            log(f"{SYSTEM}: {name} failed to load{where}: {why}")
+        for key, why in tracked.reasons(self._explainer).items():
             if key.startswith("op ") and DEEMED_FASTER not in why:
-                lines.append(f"{key.removeprefix('op ')} was left on the CPU{where}: {why}")
-        for line in lines:
-            printable = "".join(it if it.isprintable() else ascii(it)[1:-1] for it in line)
-            with suppress(Exception):
-                sys.stderr.write(f"truelap: {SYSTEM}: {printable}\n")
+                log(f"{SYSTEM}: {key.removeprefix('op ')} was left on the CPU{where}: {why}")
 
     def _new_folder(self) -> Path:
         with self._lock:
             if self._scratch is None:
                 # Inside the run's folder, it goes with the rest even if the program is killed.
-                home = self.session.journal.folder
-                home.mkdir(exist_ok=True)
-                self._scratch = Path(tempfile.mkdtemp(prefix="onnxruntime-", dir=home))
+                self.context.folder.mkdir(exist_ok=True)
+                self._scratch = Path(
+                    tempfile.mkdtemp(prefix="onnxruntime-", dir=self.context.folder)
+                )
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def _finish(self) -> None:
         # A forked child must leave its parent's profiles and files alone.
-        if not self.session.is_ours:
+        if not self.context.process.is_current:
             return
         try:
-            self._accounts.finish()
+            self._collector.finish()
         except Exception as error:
-            self.session.note("source-failed", f"Lost the last of {SYSTEM}'s fallbacks: {error}")
+            self.context.note("source-failed", f"Lost the last of {SYSTEM}'s fallbacks: {error}")
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""The runtime's reasons for leaving a node on the CPU, or for not loading a provider.
+"""Finds the runtime's reasons for leaving a node on the CPU, or for not loading a provider.
 
 It gives them only to its global logger, whose level and callback cannot be read, and so could
 not be put back. Another process therefore starts the same session again, with its log on.
@@ -22,7 +22,7 @@ Providers = dict[str, dict[str, str]]
 """Each provider's name, in order, with its options."""
 
 _PICKS_KERNELS = {"CANN", "CUDA", "Dml", "ROCM", "WebGpu", "Xnnpack"}
-"""The others compile their part of the graph, which can take minutes, and give no reasons."""
+"""Providers worth asking. Others compile the graph, perhaps for minutes, and give no reasons."""
 _PLACEMENT_IS_OVER = "Saving initialized tensors"
 _PREFIX = re.compile(r"^.*?\[(?P<level>[VIWEF]):onnxruntime:[^\]]*\]\s*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m|\0")
@@ -32,7 +32,7 @@ _FORCED = re.compile(r"Force CPU execution for node: (?P<node>.+)")
 
 
 class Explainer:
-    """Asks once for each model and choice of providers."""
+    """Asks the runtime for its reasons, once for each model and choice of providers."""
 
     def __init__(self) -> None:
         self._on_cpu: dict[tuple[int, str], dict[str, str]] = {}
@@ -41,30 +41,32 @@ class Explainer:
     def why_on_cpu(
         self, model: str | bytes, providers: Providers, level: int, plugins: Mapping[str, str]
     ) -> dict[str, str]:
-        """Reasons as `Facts` holds them. There are none if the second session fails."""
+        """Return the reasons as `Facts` holds them, or none if the second session fails."""
         quick = {
-            name: it for name, it in providers.items() if short_provider(name) in _PICKS_KERNELS
+            name: own for name, own in providers.items() if short_provider(name) in _PICKS_KERNELS
         }
         key = (hash(model), repr((quick, level)))
         if quick and key not in self._on_cpu:
-            self._on_cpu[key] = reasons_in(text for _, text in _log(model, quick, level, plugins))
+            log = _read_log(model, quick, level, plugins)
+            self._on_cpu[key] = reasons_in(text for _, text in log)
         return self._on_cpu.get(key, {})
 
     def why_unavailable(self, name: str, available: Sequence[str], error: str | None) -> str:
-        """`error` is what the runtime raised, where it did not simply go on without."""
+        """Return why a provider did not load. `error` is what the runtime raised, if anything."""
         if name not in available:
             others = ", ".join(map(short_provider, available))
             return f"this build of ONNX Runtime does not have it, only {others}"
         if error:
             return " ".join(error.split())
         if name not in self._unavailable:
-            complaints = [text for level, text in _log(None, {name: {}}, 0, {}) if level in "WEF"]
+            log = _read_log(None, {name: {}}, 0, {})
+            complaints = [text for level, text in log if level in "WEF"]
             self._unavailable[name] = next(iter(complaints), "ONNX Runtime went on without it")
         return self._unavailable[name]
 
 
 def reasons_in(messages: Iterable[str]) -> dict[str, str]:
-    """Each reason is the runtime's own words, less the node's name, so that like ones add up."""
+    """Return the reasons in a log, less the nodes' names, so that like ones add up."""
     reasons = {}
     for message in messages:
         if found := _REFUSED.match(message):
@@ -88,22 +90,22 @@ def named_providers(providers: Any, options: Any) -> Providers:
 
 
 def plugin_libraries(runtime: ModuleType) -> dict[str, str]:
-    """The library of each provider that has been registered as a plugin."""
+    """Return the library of each provider that has been registered as a plugin."""
     devices: list[Any] = getattr(runtime, "get_ep_devices", list)()
     paths = {device.ep_name: device.ep_metadata.get("library_path") for device in devices}
     return {name: path for name, path in paths.items() if path}
 
 
 def ran_on_cpu(profile: Path) -> bool:
-    """Whether any node in a profile did."""
+    """Return whether any node in a profile ran on the CPU."""
     with profile.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         return text.find(f'"{CPU}"'.encode()) >= 0
 
 
-def _log(
+def _read_log(
     model: str | bytes | None, providers: Providers, level: int, plugins: Mapping[str, str]
 ) -> Iterator[tuple[str, str]]:
-    """Each message and its level, up to the point at which weights would go to the device."""
+    """Yield a second session's log levels and messages, until weights would go to the device."""
     if getattr(sys, "frozen", False) or not sys.executable:
         return
     question = (sys.path, model, providers, level, dict(plugins))

@@ -1,4 +1,7 @@
-"""A finished profile, summed by node inside the program, which has no Polars to do it with."""
+"""Works out a session's fallbacks over the whole run, from a profile of only its first runs.
+
+The profile is summed here, inside the program, where Polars must not be loaded.
+"""
 
 import json
 from collections import Counter, defaultdict
@@ -8,11 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from truelap.model.onnx.fallbacks import Node
-from truelap.model.onnx.sessions import CPU, HAS_A_BODY, tensors
+from truelap.model.fallbacks import Calls
+from truelap.model.onnx.fallbacks import Node, judged
+from truelap.model.onnx.sessions import CPU, HAS_A_BODY, Facts, accelerators, tensors, unavailable
 
 _KERNEL_TIME = "_kernel_time"
-_NS = 1000
+_NS_PER_US = 1000
 
 _Key = tuple[str, str, str | None]
 """A node's name, type and provider."""
@@ -21,12 +25,11 @@ _Call = tuple[_Key, int, int]
 
 
 class Sample:
-    """The runs in a profile. A run that was still going on when it ended is left out."""
+    """The runs in a profile, summed by node. A run that the profile's end cut is left out."""
 
     def __init__(self, profile: Path, skip: int = 0) -> None:
-        self._skip = skip
-        """Runs that a parent process made before it forked, and reports itself."""
-        self.runs = 0
+        """Read a profile, less `skip` runs that a parent made before it forked, and reports."""
+        self._skip, self.runs = skip, 0
         self.warm_ns = 0
         """The time of the runs after the first, or of the first if it was the only one."""
         self._calls: Counter[_Key] = Counter()
@@ -42,29 +45,29 @@ class Sample:
         return bool(self._device_ns)
 
     def nodes(self, *, warm: bool = False) -> list[Node]:
-        """`warm` leaves out the first run's time, in which a device compiles its kernels."""
+        """Return each node's totals. `warm` omits the first run's time, when kernels compile."""
         warm = warm and self.runs > 1
         times = self._ns - self._first_ns if warm else self._ns
         nodes = [self._node(key, times[key]) for key in self._calls]
         on_device: Counter[str] = Counter()
         for node in nodes:
-            on_device[node.op] += node.calls * (node.provider != CPU)
-        part = 1 - warm / max(self.runs, 1)
+            if node.provider != CPU:
+                on_device[node.op] += node.calls
+        share = 1 - 1 / self.runs if warm else 1
         # Rows are by type, so it does not matter which node of a type did the device's work.
-        return [
-            replace(it, ns=round(part * self._device_ns[it.op] * it.calls / on_device[it.op]))
-            if it.provider != CPU and it.op in self._device_ns
-            else it
-            for it in nodes
-        ]
+        for place, node in enumerate(nodes):
+            if node.provider != CPU and node.op in self._device_ns:
+                ns = share * self._device_ns[node.op] * node.calls / on_device[node.op]
+                nodes[place] = replace(node, ns=round(ns))
+        return nodes
 
     def rows(self, model: str) -> list[dict[str, object]]:
-        """For the table `FIRST_RUNS`: each node's mean time in a warm run."""
+        """Return the rows of the table `FIRST_RUNS`: each node's mean time in a warm run."""
         warm_runs = max(self.runs - 1, 1)
         return [
-            {"model": model, "runs": self.runs, "name": it.name, "op": it.op}
-            | {"provider": it.provider, "run_ns": it.ns // warm_runs}
-            for it in self.nodes(warm=True)
+            {"model": model, "runs": self.runs, "name": node.name, "op": node.op}
+            | {"provider": node.provider, "run_ns": node.ns // warm_runs}
+            for node in self.nodes(warm=True)
         ]
 
     def _node(self, key: _Key, ns: int) -> Node:
@@ -82,12 +85,14 @@ class Sample:
             if event["cat"] == "Node" and name.endswith(_KERNEL_TIME):
                 key = (name.removesuffix(_KERNEL_TIME), arguments["op_name"], arguments["provider"])
                 self._arguments[key] = arguments
-                _add_call(running[event["tid"]], key, event["ts"] * _NS, event["dur"] * _NS)
+                _add_call(
+                    running[event["tid"]], key, event["ts"] * _NS_PER_US, event["dur"] * _NS_PER_US
+                )
             elif name == "model_run":
                 callers.add(event["tid"])
-                self._end_run(running.pop(event["tid"], []), event["dur"] * _NS)
+                self._end_run(running.pop(event["tid"], []), event["dur"] * _NS_PER_US)
             elif op := _device_op(event):
-                self._device_ns[op] += event["dur"] * _NS
+                self._device_ns[op] += event["dur"] * _NS_PER_US
         # The parallel executor runs nodes on threads of its own.
         for thread in running.keys() - callers:
             self._count(running[thread])
@@ -109,7 +114,7 @@ class Sample:
 
 
 def _add_call(calls: list[_Call], key: _Key, start: int, ns: int) -> None:
-    """An event is written as it ends, so a body's nodes come just before their Loop."""
+    """Append a call, less its body's time. Events are written as they end, so that came first."""
     in_body = 0
     if key[1] in HAS_A_BODY:
         for _, began, own in reversed(calls):
@@ -120,7 +125,7 @@ def _add_call(calls: list[_Call], key: _Key, start: int, ns: int) -> None:
 
 
 def _device_op(event: dict[str, Any]) -> str | None:
-    """The type of node behind a piece of device work. WebGPU's is named `node&type&program`."""
+    """Return the type of node behind device work. WebGPU's is named `node&type&program`."""
     if event["cat"] == "Kernel":
         op: str | None = event.get("args", {}).get("op_name")
         return op
@@ -129,8 +134,61 @@ def _device_op(event: dict[str, Any]) -> str | None:
 
 
 def _events(profile: Path) -> Iterator[dict[str, Any]]:
-    """The runtime writes one event a line."""
+    """Yield a profile's events, which the runtime writes one to a line."""
     with profile.open(encoding="utf-8", errors="replace") as lines:
         for line in lines:
             with suppress(ValueError):
                 yield json.loads(line.rstrip(",\n"), strict=False)
+
+
+class Tally:
+    """Counts and times every run, and divides an unprofiled one among nodes as in the sample."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self.needs_sample = bool(accelerators(facts.providers))
+        self._runs = self._ns = self._later_runs = self._later_ns = 0
+        self._sampled_runs = self._warm_ns = 0
+        self._sampled: dict[Calls, tuple[int, int]] = {}
+        self._warm: dict[Calls, tuple[int, int]] = {}
+        self._handed_over: dict[Calls, tuple[int, int]] = {}
+
+    @property
+    def estimated_runs(self) -> int:
+        """The runs whose nodes were not seen. One that ended as the profile did may be in it."""
+        unseen = min(self._later_runs, max(self._runs - self._sampled_runs, 0))
+        return unseen if self._sampled_runs else 0
+
+    def add(self, ns: int, *, was_profiled: bool) -> None:
+        """Count a run."""
+        self._runs, self._ns = self._runs + 1, self._ns + ns
+        if not was_profiled:
+            self._later_runs, self._later_ns = self._later_runs + 1, self._later_ns + ns
+
+    def set_sample(self, sample: Sample, reasons: dict[str, str]) -> None:
+        """Take in where the sample's nodes ran, and the reasons for those on the CPU."""
+        facts = replace(self._facts, reasons=reasons)
+        self._sampled, self._warm = (
+            judged(sample.nodes(warm=warm), facts) for warm in (False, True)
+        )
+        self._sampled_runs, self._warm_ns, self.needs_sample = sample.runs, sample.warm_ns, False
+
+    def new_rows(self) -> list[dict[str, object]]:
+        """Return the calls and time added since the last call, as rows of the fallback table."""
+        rows = []
+        for row, calls, ns in self._totals():
+            before = self._handed_over.get(row, (0, 0))
+            if before != (calls, ns):
+                rows.append(replace(row, calls=calls - before[0], ns=ns - before[1]).row())
+                self._handed_over[row] = (calls, ns)
+        return rows
+
+    def _totals(self) -> Iterator[tuple[Calls, int, int]]:
+        facts = self._facts
+        if facts.unavailable and not accelerators(facts.providers):
+            # The failure itself was counted when the session was made. This is what it cost.
+            yield unavailable(*next(iter(facts.unavailable.items())), facts.source), 0, self._ns
+        for row, (calls, ns) in self._sampled.items():
+            more_calls = round(calls * self.estimated_runs / max(self._sampled_runs, 1))
+            more_ns = self._warm[row][1] * self._later_ns // max(self._warm_ns, 1)
+            yield row, calls + more_calls, ns + more_ns

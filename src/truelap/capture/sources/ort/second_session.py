@@ -4,8 +4,8 @@ import faulthandler
 import pickle
 import sys
 
-_PATIENCE_S = 60
-_INFO = 1
+_TIMEOUT_S = 60
+_INFO_LEVEL = 1
 _IDENTITY = (
     b'\x08\x07:7\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
     b"Z\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01"
@@ -15,9 +15,9 @@ _IDENTITY = (
 
 
 def main() -> None:
-    """The question comes on standard input."""
+    """Start the session that standard input describes, as a pickle."""
     # This timer ends the process even while native code holds the interpreter.
-    faulthandler.dump_traceback_later(_PATIENCE_S, exit=True)
+    faulthandler.dump_traceback_later(_TIMEOUT_S, exit=True)
     sys.path[:], model, providers, level, plugins = pickle.load(sys.stdin.buffer)
     import onnxruntime
 
@@ -26,9 +26,9 @@ def main() -> None:
     if model and "CUDAExecutionProvider" in providers and hasattr(onnxruntime, "preload_dlls"):
         # The program may have had CUDA's libraries from another package that it imported.
         onnxruntime.preload_dlls()
-    onnxruntime.set_default_logger_severity(_INFO)
+    onnxruntime.set_default_logger_severity(_INFO_LEVEL)
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = _INFO, 1
+    options.log_severity_level, options.intra_op_num_threads = _INFO_LEVEL, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel(level)
     onnxruntime.InferenceSession(model or _IDENTITY, options, providers=list(providers.items()))
 

@@ -111,7 +111,7 @@ def test_a_profile_cannot_be_read_while_it_records():
 
 
 def test_a_fault_in_truelap_costs_one_warning_and_a_note(monkeypatch, capsys):
-    monkeypatch.setattr("truelap.capture.sources.kineto._config", lambda *_: 1 / 0)
+    monkeypatch.setattr("truelap.capture.sources.kineto._profiler_config", lambda *_: 1 / 0)
     with truelap.profile(quiet=True) as profile:
         multiply()
     assert note_kinds(profile) == ["source-failed"]
@@ -132,7 +132,7 @@ def test_with_a_gpu_asleep_the_start_waits_for_the_program(tmp_path):
         def asleep(self):
             self.module._C._cuda_getDeviceCount = lambda: 0
             return True
-        TorchSource._gpu_is_asleep = asleep
+        TorchSource._gpu_is_uninitialised = asleep
         with truelap.profile(quiet=True) as profile:
             import torch
             print(torch.autograd.profiler._is_profiler_enabled)

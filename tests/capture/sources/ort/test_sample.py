@@ -7,8 +7,7 @@ import pytest
 
 import truelap
 from support.onnx_models import CPU, CUDA, WEBGPU, event, node, run
-from truelap.capture.sources.ort.sample import Sample
-from truelap.capture.sources.ort.tally import Tally
+from truelap.capture.sources.ort.sample import Sample, Tally
 from truelap.model.onnx.sessions import Facts
 
 US = 1000
@@ -46,7 +45,7 @@ def tally_of(path, profiled, later=0, later_ns=0):
         tally.add(200 * US, was_profiled=True)
     for _ in range(later):
         tally.add(later_ns, was_profiled=False)
-    tally.learn(Sample(path), {})
+    tally.set_sample(Sample(path), {})
     return tally
 
 

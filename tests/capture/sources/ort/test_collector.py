@@ -8,11 +8,10 @@ import pytest
 
 import truelap
 from support.onnx_models import CPU, balances, by_name, mlp, notes_of
-from truelap.capture import attached
 from truelap.capture.folder import new_run
 from truelap.capture.options import Options
 from truelap.capture.session import Session
-from truelap.capture.sources.ort import OrtSource, unprofiled, watched
+from truelap.capture.sources.ort import OrtSource, collector, tracked
 from truelap.capture.windows.plans import Plan
 
 FEED = {"x": np.ones((2, 64), np.float32)}
@@ -29,11 +28,11 @@ class Run:
         self.home = self.session.journal.folder
 
     def open(self, reason="asked"):
-        self.session.windows.plan = Plan(reason)
+        self.session.windows.machine.schedule(Plan(reason))
         self.session.windows.resume()
 
     def close(self):
-        self.session.windows.interrupt()
+        self.session.windows.close()
 
     def finish(self):
         self.session.finish()
@@ -44,7 +43,7 @@ class Run:
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(attached, "SOURCES", [OrtSource])
+    monkeypatch.setattr("truelap.capture.session.SOURCES", [OrtSource])
     with new_run(tmp_path, Options()) as folder:
         run = Run(folder)
         yield run
@@ -142,8 +141,8 @@ def test_a_server_that_makes_sessions_between_windows_keeps_nothing_of_them(run)
 
 
 def test_windows_and_flushes_beside_running_threads(run, monkeypatch):
-    monkeypatch.setattr(watched, "EVENT_BUDGET", 600)
-    monkeypatch.setattr(unprofiled, "MOST_SPANS", 20)
+    monkeypatch.setattr(tracked, "EVENT_BUDGET", 600)
+    monkeypatch.setattr(collector, "MAX_SPANS", 20)
     done = threading.Event()
 
     def serve():

@@ -12,10 +12,9 @@ import torch
 import truelap
 from support.programs import TRUELAP, execute, profiled, script
 from support.traces import assert_balanced, by_name, note_kinds
-from truelap.capture.windows import event_estimate as gauge
+from truelap.capture.process import memory
+from truelap.capture.session import current_session
 from truelap.capture.windows import plans
-from truelap.capture.windows.steps import StepCounter
-from truelap.model.stored.run_folder import Window
 
 
 def calls(profile, name):
@@ -29,8 +28,8 @@ def repeat(action, until):
         action()
 
 
-def windows():
-    return sys.modules["truelap.capture.session"]._sessions[-1].windows
+def machine():
+    return current_session().windows.machine
 
 
 @pytest.fixture
@@ -88,7 +87,7 @@ def test_delay_and_duration_need_no_step_lap_or_module():
     x = torch.ones(3)
     with truelap.profile(quiet=True, delay=1.5, duration=0.3) as profile:
         x.cos()
-        repeat(lambda: (x.sin(), time.sleep(0.001)), until=lambda: windows().finished)
+        repeat(lambda: (x.sin(), time.sleep(0.001)), until=lambda: machine().finished)
         x.tan()
     assert [calls(profile, f"aten::{it}") > 0 for it in ("cos", "sin", "tan")] == [0, 1, 0]
 
@@ -104,18 +103,17 @@ def test_a_long_run_ranks_a_later_window_and_counts_every_lap():
 
     with truelap.profile(quiet=True) as profile:
         x.cos()
-        repeat(step, until=lambda: len(windows().finished) == 2)
+        repeat(step, until=lambda: len(machine().finished) == 2)
     assert (calls(profile, "aten::cos"), calls(profile, "aten::sin") > 0) == (0, True)
     assert profile.laps()["calls"].item() == len(laps) > profile.steps().height
     assert "leaving out its start" in profile.to_dict()["notes"][0]["message"]
 
 
 def next_window():
-    now = windows()
-    with now._pause():
-        now._close(now.open, "time")
-        now._number, now.plan = now._number + 1, plans.Plan("later")
-        now.resume()
+    driver = current_session().windows
+    driver.close("time")
+    driver.machine.schedule(plans.Plan("later"))
+    driver.resume()
 
 
 def test_later_windows_without_operators_are_not_listed():
@@ -133,7 +131,7 @@ def test_a_window_with_steps_is_preferred_and_only_its_notes_are_given():
     with truelap.profile(quiet=True) as profile:
         for work in (x.cos, lambda: (x.sin(), truelap.step()), x.tan):
             [work() for _ in range(200)]
-            windows()._session.note("mine", work.__name__, windows().open.folder)
+            current_session().journal.note("mine", work.__name__, machine().window.folder)
             next_window()
     assert [calls(profile, f"aten::{it}") for it in ("cos", "sin", "tan")] == [0, 200, 0]
     assert [it["message"] for it in profile.to_dict()["notes"][1:]] == ["<lambda>"]
@@ -152,10 +150,10 @@ def test_modules_keep_their_names_in_a_window_that_opens_inside_one():
 def test_a_bare_loop_is_bounded_by_its_events(tmp_path, framework):
     source = f"""
         import time, truelap.capture.windows.plans, truelap.capture.session
-        truelap.capture.windows.plans.MOST_EVENTS = 50_000
+        truelap.capture.windows.plans.MAX_EVENTS = 50_000
         import {"torch" if framework == "torch" else "jax.numpy"} as library
-        x, windows = library.ones(3), truelap.capture.session._sessions[0].windows
-        while not windows.finished:
+        x, machine = library.ones(3), truelap.capture.session.current_session().windows.machine
+        while not machine.finished:
             x + x
     """
     data, _ = profiled(tmp_path, source)
@@ -170,23 +168,23 @@ def test_closing_a_window_does_not_end_a_pause(tmp_path):
         with truelap.profile(quiet=True, duration=0.1):
             signal.setitimer(signal.ITIMER_REAL, 2)
             signal.pause()
-            print("awake", len(truelap.capture.session._sessions[0].windows.finished))
+            print("awake", len(truelap.capture.session.current_session().windows.machine.finished))
     """
     assert execute(sys.executable, script(tmp_path, source)).stdout == "alarm\nawake 1\n"
 
 
 def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):
     grown = iter(range(0, 10**12, 10**7))
-    monkeypatch.setattr(gauge, "_resident_bytes", lambda: next(grown))
-    monkeypatch.setattr(plans, "MOST_EVENTS", 100_000)
-    monkeypatch.setattr(
-        "truelap.capture.windows.safe_points.others_may_be_in_operators", lambda: False
-    )
-    monkeypatch.setattr("truelap.capture.windows.controller.release_memory", lambda: time.sleep(1))
+    monkeypatch.setattr(memory, "resident_bytes", lambda: next(grown))
+    monkeypatch.setattr(plans, "MAX_EVENTS", 100_000)
+    monkeypatch.setattr("truelap.capture.windows.safe_points.others_are_busy", lambda: False)
+    monkeypatch.setattr("truelap.capture.windows.driver.release_memory", lambda: time.sleep(1))
     x, done = torch.ones(3), []
     with truelap.profile(quiet=True) as profile, truelap.lap("all"):
         began = time.time_ns()
-        repeat(lambda: done.append((x.sin(), time.sleep(0.01))), lambda: windows().open.pauses[1:])
+        repeat(
+            lambda: done.append((x.sin(), time.sleep(0.01))), lambda: machine().window.pauses[1:]
+        )
         unpaused = time.time_ns() - began - 2 * 10**9
     assert (calls(profile, "aten::sin"), note_kinds(profile)) == (len(done), [])
     assert max(profile.laps()["time_ns"].item(), profile.to_dict()["wall_ns"]) < unpaused + 5e8
@@ -196,11 +194,11 @@ def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):
 def test_sigusr2_opens_a_window_unless_the_program_handles_it(tmp_path, handled):
     source = f"""
         import signal, sys, time, torch, truelap.capture.session
-        windows, own = truelap.capture.session._sessions[0].windows, []
+        machine, own = truelap.capture.session.current_session().windows.machine, []
         if {handled}:
             signal.signal(signal.SIGUSR2, lambda *_: own.append(print("own handler")))
         print("ready", file=sys.stderr, flush=True)
-        while not (own or windows.finished):
+        while not (own or machine.finished):
             torch.ones(3).sin(), time.sleep(0.001)
     """
     flags = ["--format", "json", "--delay", "999", "--duration", "0.3"]
@@ -221,14 +219,10 @@ def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
     monkeypatch.setenv("MALLOC_PERTURB_", "165")  # makes a write to freed memory crash
     source = """
         import threading, time, torch, truelap
-        from truelap.capture.windows import event_estimate as gauge
-        from truelap.capture.windows import plans
-        from truelap.capture.windows import safe_points
-        from truelap.capture import session
-        from truelap.capture import monitor as watch
-        from truelap.capture.windows import controller as windows
-        watch._TICK_S = windows._WAIT_FOR_A_LAP_S = safe_points._BLOCKED_AFTER_S = 0.002
-        windows.release_memory = lambda: None
+        from truelap.capture import monitor, session
+        from truelap.capture.windows import driver, machine, plans, safe_points
+        monitor._TICK_S = machine._WAIT_FOR_A_LAP_S = safe_points._BLOCKED_AFTER_S = 0.002
+        driver.release_memory = lambda: None
         plans.FIRST_S = 0.002
         plans.next_plan = lambda *_: plans.Plan("later", time.time() + 0.01, 0.002)
         torch.set_num_threads(1)
@@ -257,7 +251,7 @@ def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
 
         import gc; gc.freeze(), gc.set_threshold(10)
         with truelap.profile(quiet=True) as profile:
-            finished = session._sessions[0].windows.finished
+            finished = session.current_session().windows.machine.finished
             go_on(train, 60)
             go_on(lambda: compiled(x), 160)
             go_on(lambda: Slow.apply(model(x)).sum().backward(), 210)
@@ -267,32 +261,3 @@ def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
     """
     done = execute(sys.executable, script(tmp_path, source))
     assert (done.returncode, done.stdout, done.stderr) == (0, "True {'window'}\n", "")
-
-
-def test_a_second_optimiser_adds_no_steps_until_it_is_alone():
-    first, second, counter = set(), set(), StepCounter()
-    ended = [counter.end_step(it) for it in (first, second, first, second, second, second)]
-    assert [step and step.number for step in ended] == [0, None, 1, None, 2, 3]
-
-
-@pytest.mark.parametrize(
-    ("reason", "opened_s", "events", "steps", "next_s"),
-    [
-        ("start", 0, 1000, 5, 13),
-        ("later", 40, 1000, 5, 150),
-        ("later", 150, 1000, 5, None),
-        ("later", 150, 1000, 0, 480),
-        ("later", 2000, 1000, 0, None),
-        ("later", 2000, 0, 0, 2211),
-        ("asked", 0, 1000, 5, None),
-    ],
-)
-def test_windows_follow_until_one_is_past_warm_up(
-    tmp_path, reason, opened_s, events, steps, next_s
-):
-    began = int(time.time())
-    start_ns, end_ns = ((began + opened_s + it) * 10**9 for it in (0, 10))
-    last = Window("", 0, reason, "time", start_ns, end_ns, events, 0, steps, [])
-    plan = plans.next_plan(last, began, tmp_path)
-    assert (plan and round(plan.opens_at - began)) == next_s
-    assert plans.next_plan(last, began - 1, tmp_path) == plan  # Another rank takes the same time.

@@ -14,7 +14,7 @@ import torch
 import truelap
 from support.onnx_models import CPU, balances, by_name, loop, mlp, model, notes_of, saved
 from support.programs import cli, profiled
-from truelap.capture.sources.ort import accounts, watched
+from truelap.capture.sources.ort import collector, tracked
 from truelap.capture.sources.ort.size import size_of
 
 FEED = {"x": np.ones((2, 64), np.float32)}
@@ -121,7 +121,7 @@ def test_a_session_that_outlives_its_block_is_collected_once(tmp_path):
 
 
 def test_a_long_lived_session_is_bounded(monkeypatch):
-    monkeypatch.setattr(watched, "EVENT_BUDGET", 60)
+    monkeypatch.setattr(tracked, "EVENT_BUDGET", 60)
     with truelap.profile(quiet=True) as profile:
         ran(25)
     assert softmax_calls(profile) == 10
@@ -130,7 +130,7 @@ def test_a_long_lived_session_is_bounded(monkeypatch):
 
 
 def test_runs_that_fail_use_up_the_budget_too(monkeypatch):
-    monkeypatch.setattr(watched, "EVENT_BUDGET", 60)
+    monkeypatch.setattr(tracked, "EVENT_BUDGET", 60)
     made = model("(float[N] x) => (float[2] y) { r = Relu(x) y = Reshape(r, to) }", to=[2])
     with truelap.profile(quiet=True) as profile:
         session = ran(0, model=made.SerializeToString())
@@ -141,8 +141,8 @@ def test_runs_that_fail_use_up_the_budget_too(monkeypatch):
 
 
 def test_a_loop_is_bounded_by_the_memory_that_it_takes(monkeypatch):
-    monkeypatch.setattr(watched, "_LEAST_NS_AN_EVENT", 0)
-    monkeypatch.setattr(watched, "_peak_bytes", itertools.count(0, 100_000_000).__next__)
+    monkeypatch.setattr(tracked, "_MIN_NS_PER_EVENT", 0)
+    monkeypatch.setattr(tracked, "peak_bytes", itertools.count(0, 100_000_000).__next__)
     with truelap.profile(quiet=True) as profile:
         session = ran(0, model=loop().SerializeToString())
         for _ in range(9):
@@ -151,7 +151,7 @@ def test_a_loop_is_bounded_by_the_memory_that_it_takes(monkeypatch):
 
 
 def test_many_sessions_are_bounded_together(monkeypatch):
-    monkeypatch.setattr(accounts, "MOST_EVENTS", 60)
+    monkeypatch.setattr(collector, "MAX_EVENTS", 60)
     with truelap.profile(quiet=True) as profile:
         for _ in range(6):
             ran(4)

@@ -1,31 +1,40 @@
-"""One session of the program's, and the one profile that the runtime allows it."""
+"""Tracks one of the program's sessions, and the one profile that the runtime allows it."""
 
+import copy
 import os
 import shutil
-import sys
 import threading
 import time
-import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
+from truelap.capture.process.memory import peak_bytes
 from truelap.capture.sources.ort.explain import Explainer, Providers
+from truelap.capture.sources.ort.sample import Tally
 from truelap.capture.sources.ort.size import Size, size_of
 from truelap.model.onnx.sessions import EVENT_BUDGET, UNNAMED, Facts, accelerators, profile_start
 
 _EVENTS_BESIDE_NODES = 2
-_BYTES_AN_EVENT = 2_000
-_LEAST_NS_AN_EVENT = 5_000
+_BYTES_PER_EVENT = 2_000
+_MIN_NS_PER_EVENT = 5_000
 _SAMPLE_RUNS = 50
+_profiled: WeakKeyDictionary[Any, "TrackedSession"] = WeakKeyDictionary()
+_inherited: WeakKeyDictionary[Any, tuple["TrackedSession", int]] = WeakKeyDictionary()
+"""The parent's sessions, each with the descriptor to which its profile will be written."""
 
 
-class Watched:
-    """It does not keep the session alive: one that is freed writes its profile as it goes."""
+class TrackedSession:
+    """A session's runs and profile. It holds the session weakly: freeing writes the profile."""
 
     def __init__(self, asked: Providers, *, is_programs_own: bool = False) -> None:
         self.asked, self.is_programs_own = asked, is_programs_own
         self.facts = Facts()
+        self.tally = Tally(self.facts)
+        self.needs_first_runs = False
+        """Whether a window has seen it run but has no nodes, so the first runs must stand in."""
         self.folder: Path | None = None
         """Where its profile is written, if it is profiled."""
         self.wants_operators = False
@@ -45,16 +54,16 @@ class Watched:
 
     @property
     def label(self) -> str:
-        """What notes and rows call it."""
+        """The model's name in notes and rows."""
         return self.facts.model or UNNAMED
 
     @property
     def events(self) -> int:
-        """About how many the profile has."""
+        """An estimate of the events in the profile."""
         return self.runs * (self.size.nodes + _EVENTS_BESIDE_NODES)
 
     @property
-    def is_gone(self) -> bool:
+    def is_freed(self) -> bool:
         """Whether the runtime's own session has been freed."""
         return self._native() is None
 
@@ -62,7 +71,7 @@ class Watched:
         """Take in what is known once the session exists."""
         self.facts, self._plugins, self.created_ns = facts, plugins, time.time_ns()
         # The runtime's own object outlives the session for as long as a binding refers to it.
-        self._native: weakref.ref[Any] = weakref.ref(session._sess)
+        self._native: ref[Any] = ref(session._sess)
         if self.folder is None:
             return
         self.is_recording = True
@@ -71,22 +80,23 @@ class Watched:
         model = session._model_bytes or str(Path(session._model_path).absolute())
         self._model = model if accelerators(facts.providers) else None
         self.size = size_of(model)
+        _profiled[session] = self
 
     def count_run(self, ns: int) -> None:
-        """A profiled run has ended."""
+        """Count a profiled run that has just ended."""
         self.runs, self.last_run_ns = self.runs + 1, time.time_ns()
         self._run_ns += ns
         if self.runs == 1 and self.size.has_bodies:
-            self._peak_bytes = _peak_bytes() or 0
+            self._peak_bytes = peak_bytes() or 0
 
     def is_full(self) -> bool:
-        """Whether the profile has had its share of memory, or is a large enough sample."""
+        """Return whether the profile has had its share of memory, or is a large enough sample."""
         if self.is_sample and self.runs - self.inherited_runs >= _SAMPLE_RUNS:
             return True
         # Nothing says how often a loop has gone round, but its events take time and memory.
-        if self.size.has_bodies and self._run_ns >= EVENT_BUDGET * _LEAST_NS_AN_EVENT:
-            peak = _peak_bytes()
-            if peak is None or peak - self._peak_bytes >= EVENT_BUDGET * _BYTES_AN_EVENT:
+        if self.size.has_bodies and self._run_ns >= EVENT_BUDGET * _MIN_NS_PER_EVENT:
+            peak = peak_bytes()
+            if peak is None or peak - self._peak_bytes >= EVENT_BUDGET * _BYTES_PER_EVENT:
                 return True
         return self.events >= EVENT_BUDGET
 
@@ -98,28 +108,28 @@ class Watched:
                 native.end_profiling()
 
     def keep_copy(self, path: Path) -> None:
-        """Read the program's own profile too, which it has just ended."""
+        """Copy the program's own profile, which it has just ended, so that it is read too."""
         if self.folder and self.is_recording:
             self.is_recording = False
             shutil.copyfile(path, self.folder / "profile.json")
 
     def profile(self) -> Path | None:
-        """The file, once it is whole."""
+        """Return the profile's file, once it is whole."""
         # Another thread may discard it at any moment.
-        if (folder := self.folder) and (self.is_gone or not self.is_recording):
+        if (folder := self.folder) and (self.is_freed or not self.is_recording):
             with suppress(OSError):
                 return next(filter(_is_whole, folder.glob("profile*.json")), None)
         return None
 
     def reasons(self, explainer: Explainer) -> dict[str, str]:
-        """Why the runtime leaves nodes of this model on the CPU."""
+        """Return the runtime's reasons for leaving nodes of this model on the CPU."""
         if self._model is None:
             return {}
         providers = {name: self.asked.get(name, {}) for name in self.facts.providers}
         return explainer.why_on_cpu(self._model, providers, self._level, self._plugins)
 
     def discard(self) -> None:
-        """Free the disk."""
+        """Delete the profile, and let go of the model."""
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
         self.folder = self._model = None
@@ -131,10 +141,43 @@ def _is_whole(profile: Path) -> bool:
         return file.read().rstrip().endswith(b"\n]")
 
 
-def _peak_bytes() -> int | None:
-    if sys.platform == "win32":
+def adopt_from_parent(session: Any, new_folder: Callable[[], Path]) -> TrackedSession | None:
+    """Return a copy of the parent's record of a session, if its profile can go on here."""
+    parents, descriptor = _inherited.pop(session, (None, -1))
+    if parents is None or not _is_open_on(descriptor, os.devnull):
         return None
-    import resource
+    tracked = copy.copy(parents)
+    tracked.folder, tracked.inherited_runs = new_folder(), parents.runs
+    tracked.is_sample = True
+    _redirect(descriptor, tracked.folder / "profile.json")
+    _profiled[session] = tracked
+    return tracked
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
+
+def _after_fork() -> None:
+    """Point each inherited profile's descriptor away, so that the parent's file is not spoilt."""
+    while _profiled:
+        session, tracked = _profiled.popitem()
+        if tracked.folder and tracked.is_recording and not tracked.is_programs_own:
+            with suppress(OSError, StopIteration):
+                file = next(tracked.folder.glob("profile*.json"))
+                open_now = map(int, os.listdir("/dev/fd"))
+                descriptor = next(number for number in open_now if _is_open_on(number, file))
+                _redirect(descriptor, os.devnull)
+                _inherited[session] = (tracked, descriptor)
+
+
+def _is_open_on(descriptor: int, path: str | Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:
+        return False
+
+
+def _redirect(descriptor: int, path: str | Path) -> None:
+    with open(path, "wb") as file:
+        os.dup2(file.fileno(), descriptor, inheritable=False)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

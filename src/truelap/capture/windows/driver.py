@@ -1,0 +1,227 @@
+"""Starts and stops the sources when `WindowMachine` says so, on the program's own thread."""
+
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from truelap import devices
+from truelap.capture.journal import Journal, append_spans
+from truelap.capture.options import Options
+from truelap.capture.process.identity import Process
+from truelap.capture.process.memory import EventEstimate, release_memory
+from truelap.capture.source import AttachedSources
+from truelap.capture.windows import plans, safe_points
+from truelap.capture.windows.machine import Action, Now, State, WindowMachine
+from truelap.capture.windows.steps import StepCounter
+from truelap.devices.overhead import overhead
+from truelap.model.stored.run_folder import FEWEST_EVENTS, Ending
+
+_OVERFLOWED = (
+    "A window was full, and the program reached no point at which it could be closed. "
+    "Operators are missing from its end. Call `truelap.step()` outside compiled code."
+)
+
+
+class WindowDriver:
+    """Connects the machine to the clocks, the sources and the journal of one process."""
+
+    def __init__(
+        self,
+        options: Options,
+        process: Process,
+        journal: Journal,
+        sources: AttachedSources,
+        on_step: Callable[[], None],
+    ) -> None:
+        self._options, self._process, self._journal = options, process, journal
+        self._sources, self._on_step = sources, on_step
+        self.machine, self.steps = WindowMachine(plans.first_plan(options, process)), StepCounter()
+        self.stopped_ns = 0
+        self.is_busy = False
+        self._deferred: Callable[[], None] | None = None
+        self._estimate: EventEstimate | None = None
+
+    # What sources see, as `source.Windows` describes it.
+
+    def has_plan(self) -> bool:
+        """Return whether a window is open or still to come."""
+        return self.machine.state is not State.IDLE
+
+    def is_empty_follow_up(self) -> bool:
+        """Return whether the open window is one that nobody asked for, with next to no events."""
+        window = self.machine.window
+        return bool(
+            window and window.plan.reason == "later" and window.written_events < FEWEST_EVENTS
+        )
+
+    def profiler_started(self) -> None:
+        """Begin to estimate the events that a source holds in memory."""
+        self._journal.begin()
+        if self.machine.window:
+            self.machine.profiler_started(self._now())
+            self._estimate = EventEstimate()
+
+    def count_events(self, count: int) -> None:
+        """Count events that a source has written to the window's folder."""
+        if window := self.machine.window:
+            window.written_events += count
+
+    def end_step(self, optimiser: object | None = None) -> None:
+        """Count a step, and do what is due: between steps is the best place for it."""
+        machine, was_explicit = self.machine, self.steps.is_explicit
+        if not (step := self.steps.end_step(optimiser)):
+            return
+        self._on_step()
+        if window := machine.window:
+            if self.steps.is_explicit and not was_explicit:
+                window.steps.clear()
+            # A whole program's first step would hold all of its setting up.
+            if (step.number or self._process.is_block) and step.start_ns >= window.opened.unix_ns:
+                window.steps.append(step.span())
+        if machine.plan and machine.plan.steps:
+            machine.poll(self._now())
+        if machine.due_since_s and self.act_if_safe() and machine.window is not window:
+            self.steps.restart_step()
+
+    # On the timer's thread, which must start and stop nothing.
+
+    def tick(self) -> bool:
+        """Mark what is due. Return whether the program has to be interrupted for it."""
+        if self.is_busy or self._process.is_worker:
+            return False
+        if estimate := self._estimate:
+            estimate.update(is_importing=safe_points.is_importing(self._process.thread))
+        now = self._now()
+        if window := self.machine.detect_overflow(now):
+            self._sources.stop_growing()
+            self._journal.note("capped", _OVERFLOWED, window.folder)
+        self.machine.poll(now)
+        return self.machine.must_interrupt(now)
+
+    def request(self) -> None:
+        """Ask for a window, if this process records operators at all."""
+        if not (self._process.is_worker or self._options.only):
+            self.machine.request()
+
+    # On the program's thread.
+
+    def begin_lap(self) -> None:
+        """Do what is due, if no step has ended in time."""
+        if self.machine.due_since_s and self.machine.may_act_at_lap(self._now()):
+            self.act_if_safe()
+
+    def act_if_safe(self) -> bool:
+        """Call `act` if something is due and this is a safe point. Return whether it was called."""
+        may_act = self.machine.due_since_s and threading.current_thread() is self._process.thread
+        if may_act and safe_points.is_safe(safe_points.programs_frame()):
+            self.act()
+            return True
+        return False
+
+    def act(self) -> None:
+        """Carry out what is due. The caller has made sure that this is a safe point."""
+        machine = self.machine
+        if self.is_busy or not machine.due_since_s:
+            return
+        with self._pause():
+            if machine.is_requested:
+                self._close("interrupted")
+                plan, are_busy = plans.asked_plan(self._options), safe_points.others_are_busy()
+                machine.schedule_requested(plan, others_are_busy=are_busy)
+            now = self._now()
+            action = machine.next_action(now)
+            if action is Action.COUNT and self._count_and_restart():
+                return
+            if not machine.window:
+                self.resume()
+            elif action:
+                self._close(machine.window.planned_ending(now) or "events")
+                release_memory()
+                last, started_s = machine.finished[-1], self._process.run_started_ns / 1e9
+                machine.schedule(plans.next_plan(last, started_s, self._journal.run))
+
+    def resume(self) -> None:
+        """Open a window if its time has come. None is open, and this is a safe point."""
+        if self._journal.is_broken:
+            self.machine.schedule(None)
+        if self.machine.next_action(self._now()) is Action.OPEN:
+            folder, self._estimate = self._journal.new_window(), None
+            self.machine.open(folder, self._now())
+            self._sources.open(folder)
+            if not self.steps.count:
+                self.steps.restart_step()
+
+    def close(self, ending: Ending = "interrupted") -> None:
+        """Close any open window now. `resume` opens an interrupted one again."""
+        if self.machine.window:
+            self.stopped_ns = time.time_ns()
+            self._close(ending)
+
+    def start_over(self) -> None:
+        """Follow a program's plans, in a worker that has turned out to be a program."""
+        self.close()
+        self.machine.schedule(plans.first_plan(self._options, self._process))
+        self.machine.poll(self._now())
+
+    def adopt(self, inner: "WindowDriver") -> None:
+        """Copy the windows of the inner session that interrupted this one's window."""
+        if self.machine.state is State.SUSPENDED:
+            theirs, ours = inner._journal.folder, self._journal.folder
+            for window in inner.machine.finished:
+                with suppress(OSError):
+                    shutil.copytree(theirs / window.folder, ours / window.folder)
+                    self._journal.add_window(self.machine.adopt(window))
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Keep the timer and signal handlers from acting in the middle of a block."""
+        self.is_busy = True
+        try:
+            yield
+        finally:
+            self.machine.clear_due()
+            self.is_busy = False
+            if self._deferred:
+                self._deferred()
+
+    def defer(self, action: Callable[[], None]) -> None:
+        """Call `action` once the `busy` block has ended."""
+        self._deferred = action
+
+    def _now(self) -> Now:
+        estimate, steps = self._estimate, self.steps
+        held_events = estimate.events if estimate else 0
+        return Now(time.time_ns(), time.monotonic(), steps.count, steps.last_ns, held_events)
+
+    @contextmanager
+    def _pause(self) -> Iterator[None]:
+        """Take a block's time off the running laps, except the wait for work that they queued."""
+        with self.busy():
+            if self.machine.window:
+                with suppress(Exception):
+                    devices.synchronize()
+            self.stopped_ns = time.time_ns()
+            yield
+            overhead.ns += max(time.time_ns() - self.stopped_ns, 0)
+
+    def _count_and_restart(self) -> bool:
+        """Stop the profilers, as the estimate may be wrong. Return whether they were restarted."""
+        self.machine.begin_count()
+        self._sources.close_profilers()
+        self._estimate = self._estimate and EventEstimate()
+        if not self.machine.has_room(others_are_busy=safe_points.others_are_busy()):
+            return False
+        release_memory()
+        self._sources.reopen_profilers()
+        self.machine.end_count(self.stopped_ns, self._now())
+        return True
+
+    def _close(self, ending: Ending) -> None:
+        if window := self.machine.window:
+            self._sources.close()
+            closed, self._estimate = self.machine.close(ending, self.stopped_ns, self._now()), None
+            with suppress(OSError):
+                append_spans(window.folder, window.steps)
+            self._journal.add_window(closed)
