@@ -1,5 +1,6 @@
 """JAX is asynchronous even on a CPU, so these are tests on a real device."""
 
+import gc
 import json
 
 import jax
@@ -34,6 +35,17 @@ def x():
     return x
 
 
+@pytest.fixture
+def small_heap():
+    """Stopping PyTorch's profiler searches the heap, and JAX's trace is still running then.
+
+    So hide the objects that other tests have left, whose search can take longer than `heavy`.
+    """
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def assert_heavy_is_blamed(data):
     assert data["ops"][0]["name"] == "heavy"
     assert data["waits"][0]["on"][0]["op"] == "heavy"
@@ -41,6 +53,7 @@ def assert_heavy_is_blamed(data):
     assert_balanced(data)
 
 
+@pytest.mark.usefixtures("small_heap")
 @pytest.mark.parametrize("read", READ_BACKS.values(), ids=READ_BACKS)
 def test_the_jitted_function_leads_however_its_result_is_read(x, read):
     with truelap.profile(quiet=True) as profile:
