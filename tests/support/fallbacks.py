@@ -15,7 +15,7 @@ def by_name(profile):
 
 
 def counts(profile):
-    """Each function's accelerated and fallback calls."""
+    """Return each function's accelerated and fallback calls."""
     rows = by_name(profile).items()
     return {name: (row["accelerated_calls"], row["fallback_calls"]) for name, row in rows}
 
@@ -26,11 +26,11 @@ def total_ns(profile):
 
 
 def here(offset=0):
-    """The caller's own `file:line`."""
+    """Return the caller's own `file:line`."""
     frame = sys._getframe(1)
     return f"{frame.f_code.co_filename}:{frame.f_lineno + offset}"
 
 
 def profile_of(*calls):
-    table = pl.DataFrame([each.row() for each in calls], infer_schema_length=None)
+    table = pl.DataFrame([call.row() for call in calls], infer_schema_length=None)
     return Profile()._fill(Recording(tables={CALLS: table}))
