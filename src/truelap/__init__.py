@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from truelap.timer import set_global_timer as set_global_timer
     from truelap.timer import timeit as timeit
     from truelap.timing.laps import lap as lap
-    from truelap.timing.steps import step as step
+    from truelap.timing.watchers import step as step
 
 __version__ = "0.1.0"
 
@@ -56,7 +56,7 @@ _MODULES = {
     "profile_onnx": "api.onnx",
     "reset_global_timer": "timer",
     "set_global_timer": "timer",
-    "step": "timing.steps",
+    "step": "timing.watchers",
     "sweep": "api.compare",
     "timeit": "timer",
 }

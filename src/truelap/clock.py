@@ -10,13 +10,11 @@ from typing import Any, Self, Unpack
 from truelap import devices
 from truelap.base.user_code import user_frame
 from truelap.errors import TruelapError
-from truelap.timing import pending
-from truelap.timing.call import Call, Overlaps
+from truelap.timing.call import Call, Overlaps, resolve_pending
 from truelap.timing.compiling import is_in_compiled_call, itself, nothing, when_compiled
 from truelap.timing.options import PLAIN, Keywords, Options
-from truelap.timing.steps import listeners
 from truelap.timing.tally import Reading
-from truelap.timing.watchers import watchers
+from truelap.timing.watchers import listeners, watchers
 
 __all__ = ["Clock"]
 
@@ -235,7 +233,7 @@ class Clock:
         if not isinstance(last := self._last, Call):
             return None
         if last.reading is None:
-            pending.settle(last)
+            resolve_pending(last)
         return last.reading
 
     def _seconds(self, field: str, default: object) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Unpack, overload
 
 from truelap.clock import Clock
-from truelap.timing import pending
+from truelap.timing.call import resolve_pending
 from truelap.timing.compiling import F, when_compiled
 from truelap.timing.decorate import name_of, timed
 from truelap.timing.options import Keywords, Options
@@ -94,7 +94,7 @@ class Timer:
         if keys is None:
             self._times, self.clocks, self._disabled = {}, {}, set()
             return
-        pending.settle()
+        resolve_pending()
         for name in _chosen_names(keys, {**self._times, **self.clocks}):
             self._times.pop(name, None)
             self.clocks.pop(name, None)

@@ -10,7 +10,8 @@ import truelap
 from support.fallbacks import by_name, counts, here, total_ns
 from support.programs import cli, execute, profiled, script
 from truelap.capture.options import Options
-from truelap.capture.session import Session
+from truelap.capture.process.identity import Process
+from truelap.capture.source import SourceContext
 from truelap.capture.sources.fallbacks import recorder
 from truelap.capture.sources.fallbacks.reported import ReportedSource
 from truelap.model.fallbacks import SPANS
@@ -71,8 +72,8 @@ def test_verbose_logs_each_fallback_at_once_as_plain_text(solve, capsys):
 
 
 def test_endless_reasons_and_spans_are_capped_but_every_call_counts(solve, monkeypatch):
-    monkeypatch.setattr(recorder, "MOST_ENTRIES", 5)
-    monkeypatch.setattr(recorder, "MOST_SPANS", 7)
+    monkeypatch.setattr(recorder, "MAX_ENTRIES", 5)
+    monkeypatch.setattr(recorder, "MAX_SPANS", 7)
     start = time.time_ns()
     with recording() as p:
         for size in range(1, 100, 2):
@@ -87,9 +88,18 @@ def test_endless_reasons_and_spans_are_capped_but_every_call_counts(solve, monke
 
 def test_flushing_from_another_thread_loses_and_repeats_nothing(solve, tmp_path):
     rows = []
-    session = Session(tmp_path, Options())
-    session.add_rows = lambda table, added: rows.extend(added if table != SPANS else [])
-    source = ReportedSource(session, sys.modules[truelap.accelerated.__module__])
+    context = SourceContext(
+        options=Options(),
+        process=Process(threading.current_thread(), 0, is_worker=False, is_block=True),
+        windows=None,
+        folder=tmp_path,
+        note=lambda kind, message: pytest.fail(message),
+        report_failure=pytest.fail,
+        add_rows=lambda table, added: rows.extend(added if table != SPANS else []),
+        flush_all=None,
+        set_rank=None,
+    )
+    source = ReportedSource(context, sys.modules[truelap.accelerated.__module__])
     source.attach()
     workers = [threading.Thread(target=lambda: [solve(2) for _ in range(1000)]) for _ in range(3)]
     for worker in workers:
@@ -107,13 +117,12 @@ def test_what_came_before_a_fork_counts_once(tmp_path):
     script(tmp_path, LIBRARY, "mylib.py")
     program = """
         import os, sys, mylib
-        from truelap.capture.sources.fallbacks import recorder
+        from truelap.capture.session import current_session
         mylib.solve(1)
         if not os.fork():
-            for source in recorder._sources:
-                source.flush()
+            current_session().flush()
             sys.exit()
-        os.wait()
+        assert os.wait()[1] == 0
     """
     assert counts(profiled(tmp_path, program)[0]) == {"solve": (0, 1)}
 

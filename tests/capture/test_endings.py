@@ -77,22 +77,23 @@ def test_sigterm_gives_the_full_report(tmp_path):
 @pytest.mark.parametrize(
     ("handling", "status"),
     [
-        ("done.set()", 0),
+        ("done.append(True)", 0),
         ("signal.signal(signal.SIGTERM, before); signal.raise_signal(signal.SIGTERM)", -15),
     ],
 )
 def test_the_programs_own_handler_runs_and_sees_none_of_ours(tmp_path, handling, status):
     source = f"""
-        import signal, sys, threading, truelap
+        import signal, sys, threading, time, truelap
         def save(*_):
             with truelap.lap("checkpoint"): pass
             {handling}
-        done = threading.Event()
+        done = []
         assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
         before = signal.signal(signal.SIGTERM, save)
         assert before is signal.SIG_DFL and threading.active_count() == 1
         print("ready", file=sys.stderr, flush=True)
-        done.wait(60)
+        while not done:  # Python can miss a signal that comes just as one long wait begins.
+            time.sleep(0.05)
     """
     process = launched(tmp_path, source)
     os.killpg(process.pid, signal.SIGTERM)

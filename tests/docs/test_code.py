@@ -19,7 +19,9 @@ RUN_ELSEWHERE = {
 
 
 def pages(has):
-    return pytest.mark.parametrize("page", [*filter(has, PAGES)], ids=lambda page: page.name)
+    chosen = [*filter(has, PAGES)]
+    assert chosen
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
 
 
 def names_an_example(words):
@@ -64,7 +66,9 @@ def test_its_other_commands_are_well_formed(page):
 
 def test_every_example_is_run_by_a_test():
     run_here = {word for page in PAGES for words, _ in commands(page) for word in words}
-    for example in (ROOT / "examples").glob("*.*"):
+    examples = sorted((ROOT / "examples").glob("*.*"))
+    assert {example.name for example in examples} > RUN_ELSEWHERE.keys()
+    for example in examples:
         if test := RUN_ELSEWHERE.get(example.name):
             assert example.stem in text_of(ROOT / "tests" / test)
         else:

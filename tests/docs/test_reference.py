@@ -59,8 +59,8 @@ def test_every_option_and_no_other(verb):
 
 def test_every_variable():
     source = "".join(map(text_of, SOURCE.rglob("*.py")))
-    only_between_its_own_processes = {"TRUELAP_SYNCS"}
-    variables = set(re.findall(r'"(TRUELAP_\w+)"', source)) - only_between_its_own_processes
+    variables = set(re.findall(r'"(TRUELAP_\w+)"', source))
+    assert variables
     assert variables == {word for word in named("Environment") if word.startswith("TRUELAP_")}
 
 
@@ -87,4 +87,5 @@ def test_every_saved_column_and_kind():
 def test_every_kind_of_finding():
     source = "".join(map(text_of, (SOURCE / "analysis").rglob("*.py")))
     documented = re.findall(r"^\| `([a-z-]+)` \|", text_of(ROOT / "docs/findings.md"), re.MULTILINE)
+    assert documented
     assert set(re.findall(r'Finding\(\s*"([\w-]+)"', source)) == set(documented)

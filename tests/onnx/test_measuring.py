@@ -23,7 +23,7 @@ from support.onnx_models import (
 from support.programs import ROOT, cli, execute
 from truelap.api.onnx import _providers
 from truelap.base import machine
-from truelap.onnx import timing
+from truelap.model.onnx import sessions
 from truelap.onnx.runtime import Runner
 
 
@@ -133,7 +133,7 @@ def test_both_sessions_warm_up_alike(monkeypatch, run_ns, warm_ups):
 
 
 def test_profiling_stops_within_the_budget_of_events(monkeypatch):
-    monkeypatch.setattr(timing, "EVENT_BUDGET", 2000)
+    monkeypatch.setattr(sessions, "EVENT_BUDGET", 2000)
     profile = here(loop(), inputs={"n": 50}, runs=40)
     data = profile.to_dict()
     assert profile.events().height <= 2000

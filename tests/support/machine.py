@@ -8,7 +8,7 @@ from itertools import count
 import truelap
 from truelap import devices
 from truelap.api import compare
-from truelap.bench.stopwatch import Rig
+from truelap.bench.stopwatch import Timebase
 
 MS = 1_000_000
 
@@ -24,8 +24,8 @@ class Machine:
         self.rng = random.Random(seed)
         self.ns = self.queued_until = 0
         self.calls, self.busy, self.worked = [], busy, 0
-        rig = partial(Rig, now=self.now, rng=self.rng, preemptions=self.preemptions)
-        monkeypatch.setattr(compare, "Rig", rig)
+        timebase = partial(Timebase, now=self.now, rng=self.rng, preemptions=self.preemptions)
+        monkeypatch.setattr(compare, "Timebase", timebase)
         monkeypatch.setattr(devices, "synchronize", self.drain)
         monkeypatch.setattr(devices, "in_use", tuple)
 

@@ -6,6 +6,7 @@ import shlex
 from support.programs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+assert len(PAGES) > 1, "docs/ has no pages"
 
 _FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 

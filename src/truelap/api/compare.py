@@ -10,11 +10,10 @@ from typing import Any
 from truelap.api.comparison import Comparison
 from truelap.api.live import profile
 from truelap.base.files import check_writable
-from truelap.bench.environment import environment
 from truelap.bench.grid import Grid, Params, expand
-from truelap.bench.run import run_trial
+from truelap.bench.run import environment, run_trial
 from truelap.bench.signatures import check_callable, check_takes, check_timeable, with_params
-from truelap.bench.stopwatch import Rig, Stopwatch, describe
+from truelap.bench.stopwatch import Stopwatch, Timebase, describe_error
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Settings, Trial, Variant
@@ -79,7 +78,7 @@ def compare(
         for name in functions
     }
     settings = Settings(seconds_per_variant, threshold, confidence, tolerance)
-    return _run(plan, "{}", settings, setup, sync, trace_dir, quiet, progress)
+    return _run(plan, settings, setup, sync, trace_dir, quiet, progress)
 
 
 def sweep(
@@ -110,13 +109,11 @@ def sweep(
     check_takes(make, list(grid))
     plan = {variant: (partial(make, **params), params) for variant, params in combinations.items()}
     settings = Settings(seconds_per_variant, threshold, confidence, tolerance)
-    error_name = "what make returned for {}"
-    return _run(plan, error_name, settings, setup, sync, trace_dir, quiet, progress)
+    return _run(plan, settings, setup, sync, trace_dir, quiet, progress)
 
 
 def _run(
     plan: Plan,
-    error_name: str,
     settings: Settings,
     setup: Function | None,
     sync: Callable[[], object] | None,
@@ -124,19 +121,20 @@ def _run(
     quiet: bool,
     progress: bool | None,
 ) -> Comparison:
-    """Time a plan. `error_name` is the template with which an error names a variant's function."""
+    """Time the variants of a plan, and report them."""
     for name, function in (("setup", setup), ("sync", sync)):
         if function is not None:
             check_callable(function, name)
-    trial, rig = Trial(list(plan), settings), Rig(sync=sync)
+    trial, timebase = Trial(list(plan), settings), Timebase(sync=sync)
     stopwatches = [
-        Stopwatch(variant, make, setup and with_params(setup, params), rig)
+        Stopwatch(variant, make, setup and with_params(setup, params), timebase)
         for variant, (make, params) in plan.items()
     ]
     folder = None if trace_dir is None else _make_trace_folder(Path(trace_dir))
 
     def check(stopwatch: Stopwatch) -> None:
-        name = error_name.format(stopwatch.variant.name)
+        variant = stopwatch.variant
+        name = f"what make returned for {variant.name}" if variant.params else variant.name
         check_timeable(stopwatch.function, name, has_setup=bool(setup))
 
     shown = not quiet if progress is None else progress
@@ -177,7 +175,8 @@ def _save_traces(trial: Trial, stopwatches: Sequence[Stopwatch], folder: Path) -
             _save_trace(stopwatch, path)
             variant.trace = str(path)
         except Exception as error:
-            trial.notes.append(Note("no-trace", f"{variant.name} has no trace: {describe(error)}"))
+            message = f"{variant.name} has no trace: {describe_error(error)}"
+            trial.notes.append(Note("no-trace", message))
         stopwatch.function = None
 
 
@@ -189,7 +188,7 @@ def _save_trace(stopwatch: Stopwatch, path: Path) -> None:
     # One name for every variant, so that a diff of two of these traces matches their rows.
     with profile(quiet=True) as recorded, lap("call"):
         output = stopwatch.function(*arguments)
-        stopwatch.rig.wait()
+        stopwatch.timebase.wait()
     del output
     recorded.save(path)
 

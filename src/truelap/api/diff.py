@@ -34,32 +34,32 @@ class Diff(Result):
         self._inputs = tuple(inputs)
 
     def ops(self) -> pl.DataFrame:
-        """The rows that add up to the change, largest first: operators, or a sweep's variants."""
+        """Return the operators, or a sweep's variants, that make up the change, largest first."""
         return pl.DataFrame(self._data["ops"], infer_schema_length=None)
 
     def assert_no_regression(self, above: float = 0.05) -> None:
         """Raise `AssertionError` if time grew by more than a fraction, and noise is not why.
 
-        Of two sweeps each variant is judged alone, and one that now fails is a regression.
+        Of two sweeps each variant is gated alone, and one that now fails is a regression.
         """
         if not (isinstance(above, int | float) and 0 <= above < math.inf):
             raise TruelapError(f"above is {above!r}; give a fraction, such as 0.05 for 5%")
         data, limit = self._data, ratios.percent(above)
-        judged: list[dict[str, Any]] = data["ops"]
+        gated: list[dict[str, Any]] = data["ops"]
         if data["per"] != "call":
-            judged = [{**data, "name": f"the {data['per']}"}]
+            gated = [{**data, "name": f"the {data['per']}"}]
         complaints = [
             f"{row['name']} now fails: {row['failure']}"
             if row.get("failure")
             else f"{row['name']} is {ratios.change(row['ratio'])}, above the limit of {limit}"
-            for row in judged
+            for row in gated
             if row.get("failure") or _regressed(row, above)
         ]
         if complaints:
             raise AssertionError("\n".join(complaints))
 
     def to_dict(self, top: int | None = None) -> dict[str, Any]:
-        """Every row, whatever `top` is."""
+        """Return the whole diff as plain data, with every row whatever `top` is."""
         return deepcopy(self._data)
 
     def __repr__(self) -> str:
@@ -83,7 +83,7 @@ class Diff(Result):
 def diff(before: Source, after: Source, *, threshold: float = THRESHOLD) -> Diff:
     """Say whether `after` is slower than `before`, and which rows explain the change.
 
-    Each is a profile, the result of a sweep, or whatever `truelap.load` takes. IntervalSet within
+    Each is a profile, the result of a sweep, or whatever `truelap.load` takes. Times within
     `threshold` are the same.
 
     >>> change = truelap.diff("main.truelap", "branch.truelap")
@@ -91,7 +91,7 @@ def diff(before: Source, after: Source, *, threshold: float = THRESHOLD) -> Diff
     >>> change.assert_no_regression(above=0.05)
     """
     threshold = Settings(threshold=threshold).threshold
-    old, new = _opened("before", before), _opened("after", after)
+    old, new = _load_side("before", before), _load_side("after", after)
     if isinstance(old, Profile) and isinstance(new, Profile):
         changes = profile_changes(old._tables, new._tables, threshold)
     elif isinstance(old, Comparison) and isinstance(new, Comparison):
@@ -104,7 +104,7 @@ def diff(before: Source, after: Source, *, threshold: float = THRESHOLD) -> Diff
     return Diff(head | changes, [*old._inputs, *new._inputs])
 
 
-def _opened(name: str, source: Source) -> Profile | Comparison:
+def _load_side(name: str, source: Source) -> Profile | Comparison:
     if isinstance(source, Profile | Comparison):
         return source
     if isinstance(source, dict) or not (

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 from truelap.api.result import JSON_VERSION, Result
 from truelap.render.document import Document, Paragraph
 from truelap.render.sections.laps import tree_table
-from truelap.timing import pending, tree
+from truelap.timing import tree
+from truelap.timing.call import resolve_pending
 from truelap.timing.summary import FIGURES, as_tree, by_name
 
 if TYPE_CHECKING:
@@ -44,5 +45,5 @@ def laps(*, reset: bool = False) -> Laps:
     >>> print(truelap.laps())
     >>> truelap.laps(reset=True).save(f"epoch-{epoch}.json")
     """
-    pending.settle()
+    resolve_pending()
     return Laps(tree.rows(reset=reset))

@@ -10,13 +10,14 @@ from truelap.analysis.ranks.merged import MergedAnalysis, analyse
 from truelap.api.comparison import reopen
 from truelap.api.profile import Profile
 from truelap.errors import TruelapError
-from truelap.readers.chunks import PACKS_BY, Progress
-from truelap.readers.many import Files, Piece, pieces_of
+from truelap.readers.chunks import GZIP_RATIO, Progress
+from truelap.readers.formats import Piece
+from truelap.readers.many import Files, pieces_of
 from truelap.readers.paths import PathLike, expand
 from truelap.render.progress import progress_bar
 
 _FITS_AT_ONCE = 64 << 20
-_PACKED = (".gz", ".pb", ".truelap")
+_COMPRESSED = (".gz", ".pb", ".truelap")
 
 
 def load(
@@ -50,7 +51,8 @@ def _analyse(
 ) -> Analysis:
     if len(pieces) == 1:
         return analyse(pieces[0].read(progress).with_rank(0), communication)
-    unpacked = sum(it.size * (PACKS_BY if it.path.suffix in _PACKED else 1) for it in pieces)
+    ratios = [GZIP_RATIO if piece.path.suffix in _COMPRESSED else 1 for piece in pieces]
+    unpacked = sum(piece.size * ratio for piece, ratio in zip(pieces, ratios, strict=True))
     many = Files(pieces, executor, progress)
     if executor is None and unpacked <= _FITS_AT_ONCE:
         return analyse(many.whole(), communication)

@@ -1,20 +1,30 @@
 """`truelap.profile_onnx`, which profiles an ONNX model with no code of the user's around it."""
 
+import platform
+import shutil
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from truelap.api.profile import Profile
-from truelap.base.files import check_writable
+from truelap.base.files import check_writable, replacing
+from truelap.base.machine import machine
 from truelap.capture.sources.ort.explain import plugin_libraries
 from truelap.errors import TruelapError, require
-from truelap.onnx.child_process import STAGES, measure_apart
+from truelap.model.fallbacks import CALLS
+from truelap.model.onnx.sessions import COPIES, EVENTS, unavailable
+from truelap.model.recording import Recording
+from truelap.onnx.child_process import STAGES, measure_in_worker
 from truelap.onnx.inputs.user_inputs import read_inputs
-from truelap.onnx.job import Job, batch_sizes, model_file, whole
-from truelap.onnx.record import deliver_optimized, recording_of
+from truelap.onnx.job import Job, Measured, batch_sizes, model_file, whole_number
 from truelap.readers.paths import PathLike
+from truelap.readers.trace import read_trace
 from truelap.render.progress import progress_bar
 
 Provider = str | tuple[str, Mapping[str, Any]]
@@ -44,7 +54,7 @@ def profile_onnx(
     """
     for package in ("onnx", "onnxruntime"):
         require(package, extra="onnx")
-    runtime = sys.modules.get("onnxruntime")
+    runtime, dims = sys.modules.get("onnxruntime"), dims or {}
     if session_options is not None and not (
         runtime and isinstance(session_options, runtime.SessionOptions)
     ):
@@ -53,35 +63,33 @@ def profile_onnx(
         path, label = model_file(model, Path(folder))
         optimized = None if save_optimized is None else Path(save_optimized)
         if optimized:
-            for each in (optimized, optimized.with_name(f"{optimized.name}.data")):
-                check_writable(each, [path, path.with_name(f"{path.name}.data")])
+            for file in (optimized, optimized.with_name(f"{optimized.name}.data")):
+                check_writable(file, [path, path.with_name(f"{path.name}.data")])
         job = Job(
             path=path,
             label=label,
             folder=Path(folder),
             batches=batch_sizes(batch),
-            dims={
-                name: whole(size, f"the dimension {name}", 0) for name, size in (dims or {}).items()
-            },
+            dims={name: whole_number(dims[name], f"the dimension {name}", 0) for name in dims},
             inputs=read_inputs(inputs),
             providers=_providers(provider),
             plugins=plugin_libraries(runtime) if runtime else {},
-            runs=None if runs is None else whole(runs, "the number of runs"),
-            threads=None if threads is None else whole(threads, "the number of threads"),
+            runs=None if runs is None else whole_number(runs, "the number of runs"),
+            threads=None if threads is None else whole_number(threads, "the number of threads"),
             optimize=optimize,
-            seed=whole(seed, "the seed", 0),
+            seed=whole_number(seed, "the seed", 0),
             optimized=optimized.name if optimized else None,
         )
         if session_options is None:
             with progress_bar("Running the model", len(STAGES)) as advance:
-                measured = measure_apart(job, advance)
+                measured = measure_in_worker(job, advance)
         else:
             from truelap.onnx.measure import measure
 
             measured = measure(job, lambda _: None, session_options)
         if optimized:
-            deliver_optimized(job, optimized)
-        return Profile()._fill(recording_of(job, measured), [path])
+            _copy_optimized(job, optimized)
+        return Profile()._fill(_recording_of(job, measured), [path])
 
 
 def _providers(given: Any) -> dict[str, dict[str, str]]:
@@ -90,12 +98,43 @@ def _providers(given: Any) -> dict[str, dict[str, str]]:
     is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Mapping)
     chosen: dict[str, dict[str, str]] = {}
     is_one = is_pair or isinstance(given, str) or not isinstance(given, Iterable | None)
-    for each in [given] if is_one else given or ():
-        match each:
+    for entry in [given] if is_one else given or ():
+        match entry:
             case str(name):
                 chosen[name] = {}
             case (str(name), Mapping() as options):
                 chosen[name] = {str(key): str(value) for key, value in options.items()}
             case _:
-                raise TruelapError(f"the provider is {each!r}; give a name, or a name and a dict")
+                raise TruelapError(f"the provider is {entry!r}; give a name, or a name and a dict")
     return chosen
+
+
+def _recording_of(job: Job, measured: Measured) -> Recording:
+    """Return a measurement's recording, read by the same reader as any ONNX Runtime profile."""
+    recording = read_trace(job.folder / "profile.json").with_rank(0).with_notes(*measured.notes)
+    tables = dict(recording.tables)
+    if failures := [unavailable(name, why).row() for name, why in measured.unavailable.items()]:
+        rows = [pl.DataFrame(failures), tables.get(CALLS, pl.DataFrame())]
+        tables[CALLS] = pl.concat(rows, how="diagonal_relaxed")
+    figures = measured.figures | _fusion_counts(Counter(measured.main_nodes), tables[EVENTS])
+    versions = {"onnxruntime": figures["runtime"], "python": platform.python_version()}
+    metadata = {"trace": figures["model"], **machine(), "versions": versions}
+    return replace(recording, tables=tables, metadata=metadata | {"onnx": figures})
+
+
+def _copy_optimized(job: Job, target: Path) -> None:
+    """Copy the optimised graph to its place, with any file of weights that goes with it."""
+    for source in (job.folder / "optimized").iterdir():
+        with source.open("rb") as saved, replacing(target.with_name(source.name)) as file:
+            shutil.copyfileobj(saved, file)
+
+
+def _fusion_counts(before: Counter[str], events: pl.DataFrame) -> dict[str, int]:
+    """Count the main graph's nodes before and after fusion. An untaken branch leaves no events."""
+    ran = events.filter(pl.col("self_ns").is_not_null(), pl.col("parent").is_null()).unique("node")
+    after = Counter(op for op in ran["op_name"] if op not in COPIES)
+    return {
+        "nodes_before": before.total(),
+        "nodes_after": after.total(),
+        "nodes_fused": (before - after).total(),
+    }

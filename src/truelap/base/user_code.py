@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
 from functools import lru_cache
 from types import FrameType
 
@@ -15,7 +16,7 @@ _INTERACTIVE = ("<ipython-input", "<stdin>", "<python-input")
 
 
 @lru_cache(maxsize=4096)
-def is_users(filename: str) -> bool:
+def is_user_file(filename: str) -> bool:
     """Return whether a code object's file, in this process, is the user's own."""
     if filename.startswith("<"):
         is_command = filename == "<string>" and sys.argv[:1] == ["-c"]
@@ -27,10 +28,17 @@ def is_users(filename: str) -> bool:
     )
 
 
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame of the calling thread, and then its callers."""
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
 def user_frame(frame: FrameType | None = None) -> FrameType | None:
     """Return the nearest frame of the user's own code, from `frame` or the caller outwards."""
     frame = frame or sys._getframe(1)
-    while frame and not is_users(frame.f_code.co_filename):
+    while frame and not is_user_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
 

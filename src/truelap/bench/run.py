@@ -7,15 +7,21 @@ once all its comparisons are clear or have spent their budget:
 """
 
 import math
+import platform
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from statistics import median
+from typing import Any
 
-from truelap.analysis.compare.confidence import Estimate, fewest_samples, is_clear, running_median
+from truelap.analysis.compare.confidence import Estimate, is_clear, min_samples, running_median
 from truelap.analysis.compare.variants import is_accurate, paired_ratio, round_ratios, surviving
+from truelap.base.machine import machine
 from truelap.base.units import duration, share
 from truelap.bench.outputs import MismatchError, relative_error, single_number, snapshot
 from truelap.bench.stopwatch import Stopwatch
+from truelap.devices import jax as jax_devices
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.model.trial import Trial, Variant
@@ -28,6 +34,7 @@ _SIMILAR_SPEED = 2
 
 Comparison = tuple[Stopwatch, Stopwatch]
 """A variant and its reference. A variant paired with itself asks only how long it takes."""
+_LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "onnxruntime", "sklearn", "pykeops")
 
 
 def run_trial(
@@ -163,8 +170,8 @@ def _sample_in_rounds(
 ) -> None:
     """Take rounds of samples, each in a new random order, while any comparison is undecided."""
     _share_batches(group)
-    min_rounds = fewest_samples(trial.risk)
-    rounds_with_outlier = fewest_samples(trial.risk, outliers=1)
+    min_rounds = min_samples(trial.risk)
+    rounds_with_outlier = min_samples(trial.risk, outliers=1)
     budget = trial.settings.seconds_per_variant * 1e9
     undecided: list[Comparison] = []
     alive: list[Stopwatch] = []
@@ -187,7 +194,7 @@ def _sample_in_rounds(
             due = list(dict.fromkeys(watch for pair in affordable for watch in pair))
         if not due:
             return
-        due[0].rig.rng.shuffle(due)
+        due[0].timebase.rng.shuffle(due)
         for watch in due:
             with watch.guarded():
                 watch.sample(round_)
@@ -236,3 +243,28 @@ def _is_undecided(pair: Comparison, trial: Trial) -> bool:
     else:
         ratio = paired_ratio(variant, other, trial.risk)
     return ratio is None or not is_clear(ratio, trial.settings.threshold)
+
+
+def environment() -> dict[str, Any]:
+    """Return the machine, and the libraries and devices that the program has already loaded."""
+    versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in _LIBRARIES}
+    return {
+        "command": list(sys.orig_argv),
+        **machine(),
+        "platform": platform.platform(),
+        "devices": _devices(),
+        "versions": {"python": platform.python_version()}
+        | {name: str(version) for name, version in versions.items() if version},
+    }
+
+
+def _devices() -> list[str]:
+    names = set()
+    # After a device's fault every call to it raises, and the measurements must outlive that.
+    with suppress(Exception):
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            names.add(torch.cuda.get_device_name())
+        if jax_devices.is_initialised():
+            devices = sys.modules["jax"].local_devices()
+            names |= {device.device_kind for device in devices if device.platform != "cpu"}
+    return sorted(names)

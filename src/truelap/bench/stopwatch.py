@@ -26,6 +26,7 @@ _MAX_RETAKES = 4
 _MIN_TREND_SAMPLES = 3
 _RECENT_SAMPLES = 10
 _STILL_FALLING = 0.98
+_Factory = Callable[[], Any]
 
 
 def _preemptions() -> int:
@@ -38,7 +39,7 @@ def _preemptions() -> int:
 
 
 @dataclass(frozen=True)
-class Rig:
+class Timebase:
     """The clock, device wait and randomness that timing uses, which tests can replace."""
 
     now: Callable[[], int] = perf_counter_ns
@@ -67,9 +68,9 @@ class Stopwatch:
     """The timer of one variant, which calls it and writes the results into its `Variant`."""
 
     def __init__(
-        self, variant: Variant, make: Callable[[], Any], setup: Callable[[], Any] | None, rig: Rig
+        self, variant: Variant, make: _Factory, setup: _Factory | None, timebase: Timebase
     ) -> None:
-        self.variant, self.rig = variant, rig
+        self.variant, self.timebase = variant, timebase
         self._make, self._setup = make, setup
         self.function: Any = None
         self._takes_input = False
@@ -85,7 +86,7 @@ class Stopwatch:
             yield
             return
         except (Exception, SystemExit) as error:
-            self.variant.failure = describe(error)
+            self.variant.failure = describe_error(error)
         self.function = None
         gc.collect()
 
@@ -97,7 +98,7 @@ class Stopwatch:
     def prepare(self) -> tuple[object, ...]:
         """Run the set-up, wait for the device, and return the arguments of the next call."""
         made = self._setup() if self._setup else None
-        self.rig.wait()
+        self.timebase.wait()
         return (made,) if self._takes_input else ()
 
     def first_call(self) -> object:
@@ -108,9 +109,9 @@ class Stopwatch:
 
     def warm_up(self, budget_ns: float) -> bool:
         """Call until times stop falling, and size the batch. Return False if they still fall."""
-        variant, now = self.variant, self.rig.now
+        variant, now = self.variant, self.timebase.now
         min_ns, max_ns = min(budget_ns / 20, _MAX_FORCED_WARMUP_NS), budget_ns / 3
-        self.idle_ns = self.rig.idle_ns()
+        self.idle_ns = self.timebase.idle_ns()
         target_ns = min(max(_SAMPLE_OVER_IDLE * self.idle_ns, _MIN_SAMPLE_NS), _MAX_BATCH_NS)
         began = now()
         times: list[float] = [self._time_with_peak_memory()]
@@ -133,17 +134,17 @@ class Stopwatch:
         Beside a busy process half of all short samples are many times too long, which is more
         than a median can ignore. A long sample is always interrupted, and averages that out.
         """
-        rig, calls, began = self.rig, self.variant.calls_per_sample, self.rig.now()
+        timebase, calls, began = self.timebase, self.variant.calls_per_sample, self.timebase.now()
         retakes = _MAX_RETAKES if self.warm_ns * calls < _TIME_SLICE_NS else 0
         for attempt in range(retakes + 1):
-            arguments, before = self.prepare(), rig.preemptions()
+            arguments, before = self.prepare(), timebase.preemptions()
             ns = self._time(calls, arguments)[0]
-            if rig.preemptions() == before:
+            if timebase.preemptions() == before:
                 break
             if retakes and attempt == 0:
                 self.retaken += 1
         self.variant.samples[round_] = ns / calls
-        self.spent_ns += max(rig.now() - began, 1)
+        self.spent_ns += max(timebase.now() - began, 1)
 
     def _time_with_peak_memory(self) -> int:
         """Time one call, and record how far it raised the device's memory."""
@@ -157,15 +158,15 @@ class Stopwatch:
         return ns
 
     def _time(self, calls: int, arguments: tuple[object, ...]) -> tuple[int, object]:
-        function, now, output = self.function, self.rig.now, None
+        function, now, output = self.function, self.timebase.now, None
         start = now()
         for _ in repeat(None, calls):
             output = function(*arguments)
-        self.rig.wait()
+        self.timebase.wait()
         return max(now() - start, 1), output
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Return an exception's type and message on one line."""
     message = str(error).strip().partition("\n")[0]
     if isinstance(error, TruelapError):

@@ -15,7 +15,7 @@ from truelap.base.machine import machine
 from truelap.capture.options import Options
 from truelap.capture.process.identity import job_identity, rank_in_environment, warn
 from truelap.errors import TruelapError
-from truelap.model.stored.run_folder import REQUEST_FILE, RUN_FILE, facts_of
+from truelap.model.stored.run_folder import REQUEST_FILE, RUN_FILE, run_info
 
 if sys.platform != "win32":
     import fcntl
@@ -28,8 +28,8 @@ _RANKS_START_WITHIN_NS = 60 * 10**9
 @contextmanager
 def new_run(parent: _Parent, options: Options, command: Sequence[str] = ()) -> Iterator[Path]:
     """Yield a new folder for one run: kept inside `parent`, or temporary if there is none."""
-    facts = {"command": list(command or sys.orig_argv), "chooses_window": options.chooses_window}
-    folder = _create_with_fallback(parent, facts)
+    info = {"command": list(command or sys.orig_argv), "chooses_window": options.chooses_window}
+    folder = _create_with_fallback(parent, info)
     is_kept, creator = folder.name.startswith("run-"), os.getpid()
     try:
         yield folder
@@ -72,32 +72,32 @@ def count_requests(run: Path) -> int:
     return 0
 
 
-def _create_with_fallback(parent: _Parent, facts: Mapping[str, object]) -> Path:
+def _create_with_fallback(parent: _Parent, info: Mapping[str, object]) -> Path:
     try:
-        return _create(parent, facts)
+        return _create(parent, info)
     except OSError as error:
         complaint = f"{parent or tempfile.gettempdir()}: cannot hold a run: {error.strerror}"
         if parent is None or error.errno not in _DISK_IS_FULL:
             raise TruelapError(complaint) from error
     warn(f"{complaint}; the recording will not be kept")
-    return _create_with_fallback(None, facts)
+    return _create_with_fallback(None, info)
 
 
-def _create(parent: _Parent, facts: Mapping[str, object]) -> Path:
+def _create(parent: _Parent, info: Mapping[str, object]) -> Path:
     if parent is not None:
         Path(parent).mkdir(parents=True, exist_ok=True)
     prefix = "truelap-" if parent is None else time.strftime("run-%Y%m%d-%H%M%S-")
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).absolute()
-    facts = {**facts, **machine(), "started_ns": time.time_ns()}
-    (folder / RUN_FILE).write_text(json.dumps(facts))
+    info = {**info, **machine(), "started_ns": time.time_ns()}
+    (folder / RUN_FILE).write_text(json.dumps(info))
     return folder
 
 
 def _runs_of_job(parent: Path, job: list[str | None]) -> Iterator[tuple[int, Path]]:
     for run in parent.absolute().glob("run-*"):
         with suppress(OSError):
-            if (facts := facts_of(run)).get("job") == job:
-                yield facts["started_ns"], run
+            if (info := run_info(run)).get("job") == job:
+                yield info["started_ns"], run
 
 
 def _has_members(run: Path) -> bool:

@@ -15,8 +15,8 @@ from truelap.model.stored.run_folder import HANDOVER_VARIABLE, RUN_DIR_VARIABLE
 
 def handover(run: Path, options: Options) -> dict[str, str]:
     """Return the environment variable by which child processes find a run."""
-    facts = {"run": str(run), "options": asdict(options), "launcher": os.getpid()}
-    return {HANDOVER_VARIABLE: json.dumps(facts)}
+    info = {"run": str(run), "options": asdict(options), "launcher": os.getpid()}
+    return {HANDOVER_VARIABLE: json.dumps(info)}
 
 
 @contextmanager
@@ -50,10 +50,10 @@ def _join() -> None:
             return
         parent = Path(os.environ[RUN_DIR_VARIABLE]).expanduser()
         os.environ.update(handover(shared_run(parent), Options()))
-    facts = json.loads(os.environ[HANDOVER_VARIABLE])
+    info = json.loads(os.environ[HANDOVER_VARIABLE])
     is_worker = was_started_as_worker()
-    session = Session(Path(facts["run"]), Options(**facts["options"]), is_worker=is_worker)
-    if facts["launcher"] == os.getppid() and not is_worker:
+    session = Session(Path(info["run"]), Options(**info["options"]), is_worker=is_worker)
+    if info["launcher"] == os.getppid() and not is_worker:
         # If the program itself is killed, the report says so even with nothing else to say.
         session.journal.begin()
     session.start()

@@ -16,7 +16,7 @@ from truelap.capture.process.stacks import never_compiled
 from truelap.capture.process.ticker import Ticker
 from truelap.capture.windows.driver import WindowDriver
 from truelap.capture.windows.safe_points import Interrupter
-from truelap.timing import steps
+from truelap.timing.watchers import listeners
 
 _TICK_S = 0.1
 _TICKS_PER_FLUSH = 5
@@ -40,7 +40,7 @@ class Monitor:
         self._is_ending = self._has_failed = False
         for name in ("_exit", "execv", "execve"):
             self._patches.before(os, name, finish)
-        self._patches.on_undo(steps.listen(self._on_step_or_lap))
+        self._patches.append(listeners, self._on_step_or_lap)
         self._handlers = HiddenHandlers(self._patches)
         self._handlers.add("SIGUSR2", self._on_sigusr2)
         act = partial(self._safely, windows.act)

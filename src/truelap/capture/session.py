@@ -24,7 +24,7 @@ from truelap.capture.process.identity import Process, rank_in_environment
 from truelap.capture.source import AttachedSources, SourceContext
 from truelap.capture.sources import SOURCES
 from truelap.capture.windows.driver import WindowDriver
-from truelap.model.stored.run_folder import facts_of
+from truelap.model.stored.run_folder import run_info
 
 _FLUSH_TIMEOUT_S = 2
 
@@ -48,7 +48,7 @@ class Session:
     ) -> None:
         """Prepare to record. A `with` block gives a `report`, to call before the process dies."""
         self.run, self.options, self._report = run, options, report
-        self._started_ns: int = facts_of(run).get("started_ns") or time.time_ns()
+        self._started_ns: int = run_info(run).get("started_ns") or time.time_ns()
         self._sources = AttachedSources(self._on_attached)
         self._rank = rank_in_environment()
         self._monitor: Monitor | None = None
@@ -173,13 +173,8 @@ class Session:
 
 
 def current_session() -> Session | None:
-    """Return the innermost running session."""
+    """Return the innermost session, or None if this process is not being recorded."""
     return _sessions[-1] if _sessions else None
-
-
-def is_recording() -> bool:
-    """Return whether this process is part of a run, or inside a profile."""
-    return bool(_sessions)
 
 
 def begin_step() -> None:

@@ -7,19 +7,9 @@ from typing import Annotated
 
 import typer
 
-import truelap
 from truelap.analysis.view import View
-from truelap.cli.options import (
-    By,
-    Destination,
-    Format,
-    Open,
-    Outputs,
-    Sort,
-    Top,
-    files_named_in,
-    gate,
-)
+from truelap.cli import options
+from truelap.cli.options import Allow, By, FailOnFallback, Format, Open, Outputs, Sort, Top, option
 from truelap.model.stored.run_folder import RUN_DIR_VARIABLE
 
 PASSES_ARGUMENTS_ON = {"allow_interspersed_args": False}
@@ -39,34 +29,23 @@ def run(
     lines: Annotated[
         bool, typer.Option("--lines", help="Tie every operator to its line and module.")
     ] = False,
-    only: Annotated[
-        str | None, typer.Option("--only", metavar="fallbacks", help="Record nothing else.")
-    ] = None,
+    only: Annotated[str | None, option("--only", "fallbacks", "Record nothing else.")] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Log each fallback as it happens.")
     ] = False,
-    fail_on_fallback: Annotated[
-        bool, typer.Option("--fail-on-fallback", help="Exit with 3 if anything fell back.")
-    ] = False,
-    allow: Annotated[
-        list[str] | None,
-        typer.Option("--allow", metavar="NAME", help="A fallback that does not fail the run."),
-    ] = None,
+    fail_on_fallback: FailOnFallback = False,
+    allow: Allow = None,
     steps: Annotated[
-        str | None,
-        typer.Option("--steps", metavar="FROM:TO", help="Record operators in these steps only."),
+        str | None, option("--steps", "FROM:TO", "Record operators in these steps only.")
     ] = None,
     delay: Annotated[
-        float | None,
-        typer.Option("--delay", metavar="SECONDS", help="Start recording operators this late."),
+        float | None, option("--delay", "SECONDS", "Start recording operators this late.")
     ] = None,
     duration: Annotated[
-        float | None,
-        typer.Option("--duration", metavar="SECONDS", help="Record operators for this long."),
+        float | None, option("--duration", "SECONDS", "Record operators for this long.")
     ] = None,
     run_dir: Annotated[
-        Path | None,
-        typer.Option("--run-dir", metavar="FOLDER", help="Keep the raw recording in this folder."),
+        Path | None, option("--run-dir", "FOLDER", "Keep the raw recording in this folder.")
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print no report.")] = False,
     by: By = "op",
@@ -77,19 +56,23 @@ def run(
     open: Open = False,
 ) -> None:
     """Run an unchanged Python program, or any command after --, and show where its time went."""
+    from truelap.api.profile import Profile
     from truelap.capture.folder import new_run
     from truelap.capture.options import Options, step_range
     from truelap.launch.program import any_command, exit_like, launch, python_command
 
     is_command = not module and sys.argv[-len(program) - 1 :] == ["--", *program]
     command = any_command(program) if is_command else python_command(program, is_module=module)
-    view, destination = View(by, sort, top), Destination(format, output, quiet, open)
-    options = Options(shapes, lines, only, verbose, step_range(steps), delay, duration)
-    destination.check(truelap.Profile, files_named_in(program))
-    with new_run(run_dir or os.environ.get(RUN_DIR_VARIABLE) or None, options, command) as folder:
-        status = launch(command, folder, options.for_view(view), keep_stdout=format == "table")
-        profile = truelap.load(folder)
+    view, destination = View(by, sort, top), options.Destination(format, output, quiet, open)
+    to_record = Options(shapes, lines, only, verbose, step_range(steps), delay, duration)
+    destination.check(Profile, options.files_named_in(program))
+    parent = run_dir or os.environ.get(RUN_DIR_VARIABLE) or None
+    with new_run(parent, to_record, command) as folder:
+        status = launch(command, folder, to_record.for_view(view), keep_stdout=format == "table")
+        from truelap.api.load import load  # Only now, so that the program starts sooner.
+
+        profile = load(folder)
         destination.deliver(profile, **vars(view))
         if fail_on_fallback and not status:
-            gate(lambda: profile.assert_no_fallback(allow or ()))
+            options.gate(lambda: profile.assert_no_fallback(allow or ()))
     exit_like(status)

@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import typer
 
 import truelap
-from truelap.base.user_code import is_users
+from truelap.base.user_code import is_user_file
 from truelap.cli import options
 from truelap.cli.options import Format, Open, Outputs, Threshold, option, parse_fraction
 from truelap.errors import TruelapError
@@ -151,13 +151,12 @@ def _load_functions(target: str, setup_name: str | None) -> tuple[Any, Any]:
         module = _import_file(Path(source)) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         stack = traceback.extract_tb(error.__traceback__)
-        frames = [frame for frame in stack if is_users(frame.filename)]
+        frames = [frame for frame in stack if is_user_file(frame.filename)]
         place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         cause = f"{type(error).__name__}{place}: {error}"
         raise TruelapError(f"{source}: cannot be imported: {cause}") from error
-    return _function_in(module, source, name), setup_name and _function_in(
-        module, source, setup_name
-    )
+    make = _function_in(module, source, name)
+    return make, setup_name and _function_in(module, source, setup_name)
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -84,7 +84,7 @@ def any_in_use() -> bool:
 def reachable(devices: Iterable[Device]) -> tuple[Device, ...]:
     """Return the devices that are safe to wait for: none in a graph capture, which a wait ruins."""
     devices = tuple(devices)
-    return () if any(ask(device, "is_capturing") for device in devices) else devices
+    return () if any(call_optional(device, "is_capturing") for device in devices) else devices
 
 
 def synchronize() -> None:
@@ -96,16 +96,17 @@ def synchronize() -> None:
 def reset_peak_memory(devices: Iterable[Device] | None = None) -> None:
     """Make `peak_memory` count from now, on these devices or on all those in use."""
     for device in in_use() if devices is None else devices:
-        ask(device, "reset_peak_memory")
+        call_optional(device, "reset_peak_memory")
 
 
 def peak_memory(devices: Iterable[Device] | None = None) -> int | None:
     """Return the most bytes allocated on any one device since the reset, or None if unknown."""
-    peaks = (ask(device, "peak_memory") for device in (in_use() if devices is None else devices))
+    devices = in_use() if devices is None else devices
+    peaks = (call_optional(device, "peak_memory") for device in devices)
     return max((peak for peak in peaks if isinstance(peak, int)), default=None)
 
 
-def ask(device: Device, method: str) -> Any:
+def call_optional(device: Device, method: str) -> Any:
     """Call an optional method of a `Device`. Return None if the device lacks it."""
     bound = getattr(device, method, None)
     return bound() if bound else None

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import truelap
+from truelap.api import live
 from truelap.errors import TruelapError
 
 LAST_PROFILE = "_truelap"
@@ -126,7 +126,7 @@ def _compile_cell(shell: Any, cell: str, local_ns: dict[str, Any] | None) -> Cal
 
 
 def _refuse_program_options(chosen: dict[str, Any]) -> None:
-    known = {*inspect.signature(truelap.profile).parameters, "fail_on_fallback", "allow", "open"}
+    known = {*inspect.signature(live.profile).parameters, "fail_on_fallback", "allow", "open"}
     for name in chosen.keys() - known:
         flag = "-m" if name == "module" else f"--{name.replace('_', '-')}"
         raise TruelapError(f"{flag} applies only to a whole program; use `truelap run`")
@@ -141,7 +141,7 @@ def _profile(shell: Any, code: Callable[[], Any], chosen: dict[str, Any]) -> Any
     show_page = chosen.pop("open", False)
     with ExitStack() as stack:
         try:
-            profile = stack.enter_context(truelap.profile(**chosen))
+            profile = stack.enter_context(live.profile(**chosen))
         except TruelapError as error:
             raise UsageError(str(error)) from None
         shell.user_ns[LAST_PROFILE] = profile

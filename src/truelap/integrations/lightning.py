@@ -7,10 +7,13 @@ from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
 
-import truelap
-from truelap.capture.session import begin_step, is_recording
+from truelap.api.live import profile
+from truelap.api.profile import Profile
+from truelap.capture.session import begin_step, current_session
 from truelap.errors import TruelapError, require
+from truelap.timing.laps import lap
 from truelap.timing.options import Mode, Options
+from truelap.timing.watchers import step
 
 try:
     from lightning.pytorch.profilers import Profiler
@@ -50,9 +53,9 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
     ) -> None:
         super().__init__(dirpath, filename)
         Options(mode=mode)  # Refuse a mistake here, and not at the first hook.
-        if unknown := options.keys() - inspect.signature(truelap.profile).parameters.keys():
+        if unknown := options.keys() - inspect.signature(profile).parameters.keys():
             raise TruelapError(f"TruelapProfiler has no option {min(unknown)!r}")
-        self.result: truelap.Profile | None = None
+        self.result: Profile | None = None
         """The profile of the latest `fit`, `validate`, `test` or `predict`."""
         self._mode, self._options = mode, options
         self._running: dict[str, list[Any]] = defaultdict(list)
@@ -65,18 +68,18 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
         # A stage that raised was never torn down.
         self._recording.close()
         self._last_hook = _LAST_HOOK_OF_STEP.get(getattr(stage, "value", stage), self._last_hook)
-        if not is_recording():
+        if current_session() is None:
             options: dict[str, Any] = {"quiet": bool(self.filename)} | self._options
             if local_rank:
                 options |= {"quiet": True, "output": ()}
-            self.result = self._recording.enter_context(truelap.profile(**options))
+            self.result = self._recording.enter_context(profile(**options))
 
     def start(self, action_name: str) -> None:
         """Begin a hook's lap."""
         if action_name == "run_training_epoch":
             begin_step()
         name = _CALLBACK_STATE.sub("", action_name)
-        self._running[action_name].append(truelap.lap(name, mode=self._mode).__enter__())
+        self._running[action_name].append(lap(name, mode=self._mode).__enter__())
 
     def stop(self, action_name: str) -> None:
         """End a hook's lap, once the device has done its work."""
@@ -84,7 +87,7 @@ class TruelapProfiler(Profiler):  # type: ignore[misc]
             raise TruelapError(f"{action_name!r} was stopped, but never started")
         self._running[action_name].pop().__exit__(None, None, None)
         if action_name.endswith(self._last_hook):
-            truelap.step()
+            step()
         elif action_name.endswith(".on_validation_end"):
             begin_step()
 

@@ -1,6 +1,6 @@
 """The rows from which the fallback report is made, whichever system they are about.
 
-A live source hands `Calls(...).row()` to `session.add_rows(CALLS, ...)`, and a dialect puts the
+A live source hands `Calls(...).row()` to `context.add_rows(CALLS, ...)`, and a dialect puts the
 same rows in `Recording.tables[CALLS]`. Rows add up, so either may split them as it likes.
 """
 

@@ -22,7 +22,7 @@ STAGES = ("reading", "creating", "running", "timing", "profiling")
 _MAX_CAUSE_LENGTH = 300
 
 
-def measure_apart(job: Job, advance: Callable[[float], None]) -> Measured:
+def measure_in_worker(job: Job, advance: Callable[[float], None]) -> Measured:
     """Measure a job in a worker, calling `advance` with the number of `STAGES` just finished."""
     try:
         call = pickle.dumps(partial(_work, job))

@@ -60,7 +60,7 @@ class Measured:
     unavailable: Mapping[str, str]
 
 
-def whole(value: Any, what: str, least: int = 1) -> int:
+def whole_number(value: Any, what: str, least: int = 1) -> int:
     """Return a user's number or text as an integer, refusing one that is below `least`."""
     try:
         number = int(value) if isinstance(value, str) else operator.index(value)
@@ -75,7 +75,7 @@ def batch_sizes(batch: int | str | Iterable[int] | None) -> tuple[int, ...]:
     """Return the distinct batch sizes that a user gave, or () to leave the choice to truelap."""
     given = batch.split(",") if isinstance(batch, str) else batch
     sizes = [] if given is None else given if isinstance(given, Iterable) else [given]
-    return tuple(dict.fromkeys(whole(size, "the batch size") for size in sizes))
+    return tuple(dict.fromkeys(whole_number(size, "the batch size") for size in sizes))
 
 
 def model_file(model: Any, folder: Path) -> tuple[Path, str]:

@@ -1,7 +1,11 @@
-"""Measure one model from start to end, in the process that runs it."""
+"""Measure one model: latency in an unprofiled session, and nodes in a second, profiled one."""
 
+import math
+import re
 import statistics
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +16,12 @@ from truelap.base.units import counted, duration
 from truelap.capture.sources.ort.explain import ran_on_cpu
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
-from truelap.model.onnx.sessions import Facts, accelerators, write_profile
+from truelap.model.onnx import sessions
 from truelap.onnx.inputs.graph import Graph, open_graph
 from truelap.onnx.inputs.search import Choice, Inputs, describe_failure, describe_feeds, search
+from truelap.onnx.inputs.values import Feed
 from truelap.onnx.job import LEVELS, Job, Measured
 from truelap.onnx.runtime import Runner, Runtime
-from truelap.onnx.timing import Profiled, latency, profile
 
 Announce = Callable[[str], None]
 """Called with each stage before it starts, so that a crash report can name the stage."""
@@ -29,6 +33,23 @@ _VECTOR_INSTRUCTIONS = (
     *("SSE42", "AVX", "AVX2", "FMA3", "AVX512F", "AVX512VNNI", "AVX512BF16", "AVX512FP16"),
     *("NEON", "ASIMDHP", "ASIMDDP", "SVE", "VSX", "VXE", "RVV", "LSX"),
 )
+_TARGET_S = 1.0
+_MIN_SLOW_RUNS, _MIN_RUNS, _MAX_RUNS = 3, 5, 100
+_MIN_RUNS_TO_WARM_UP = 4
+_SLOW_NS = 1_000_000_000
+_STALL_SLACK = 0.25
+
+
+@dataclass(frozen=True)
+class _Profiled:
+    """A profile on disk, with the runs in it that count and those that are left out."""
+
+    file: Path
+    start_ns: int
+    counted_ns: list[int]
+    stalled_ns: list[int]
+    left_out: list[int]
+    threads: int | None
 
 
 def measure(job: Job, announce: Announce, options: Any = None) -> Measured:
@@ -59,20 +80,20 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
             session = runtime.session()
             first_run_ns = Runner(session, feeds).run()
         runner = Runner(session, feeds)
-        rows = [latency(runner, first_run_ns, job.runs, inputs.sizes.batch(dims))]
+        rows = [_latency(runner, first_run_ns, job.runs, inputs.sizes.batch(dims))]
         is_bound = runner.is_bound
         del runner
         rows += _time_other_batches(job, session, inputs, choice, announce, notes)
         del session
         announce(f"profiling it on {describe_feeds(feeds)}")
-        profiled = profile(runtime, graph, feeds, rows[0]["runs"], job.folder)
+        profiled = _profile(runtime, graph, feeds, rows[0]["runs"], job.folder)
     except TruelapError:
         raise
     except Exception as error:
         raise TruelapError(f"after a run that worked, {describe_failure(error)}") from error
 
-    fell_back = accelerators(loaded) and ran_on_cpu(profiled.file)
-    facts = Facts(
+    fell_back = sessions.accelerators(loaded) and ran_on_cpu(profiled.file)
+    info = sessions.SessionInfo(
         model=None if job.is_in_memory else job.path.name,
         providers=loaded,
         unavailable=runtime.unavailable,
@@ -80,7 +101,7 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
         reasons=runtime.why_on_cpu(loaded, level) if fell_back else {},
     )
     with profiled.file.open("rb") as events:
-        write_profile(events, job.folder / "profile.json", profiled.start_ns, facts)
+        sessions.write_profile(events, job.folder / "profile.json", profiled.start_ns, info)
     if job.optimized:
         announce("saving the optimised graph")
         notes += _save_optimized(runtime, job.folder / "optimized" / job.optimized)
@@ -115,7 +136,7 @@ def _time_other_batches(
         announce(f"timing it at batch {batch}")
         try:
             runner = Runner(session, inputs.feeds(choice._replace(batch=batch)))
-            yield latency(runner, runner.run(), job.runs, batch)
+            yield _latency(runner, runner.run(), job.runs, batch)
         except Exception as error:
             cause = describe_failure(error)
             notes.append(Note("batch", f"Left out batch {batch}, at which {cause}."))
@@ -128,7 +149,7 @@ def _unused_batch_note(job: Job, inputs: Inputs, dims: dict[str, int]) -> Iterat
         yield Note("batch", f"The batch size was not used: {why}.")
 
 
-def _profile_notes(profiled: Profiled, runs: int, inflation: float) -> Iterator[Note]:
+def _profile_notes(profiled: _Profiled, runs: int, inflation: float) -> Iterator[Note]:
     if stalled := profiled.stalled_ns:
         yield Note(
             "stalled",
@@ -158,3 +179,79 @@ def _save_optimized(runtime: Runtime, path: Path) -> Iterator[Note]:
     except TruelapError as error:
         path.unlink(missing_ok=True)
         yield Note("not-saved", f"The optimised graph was not saved. {error}")
+
+
+def _latency(runner: Runner, first_ns: int, runs: int | None, batch: int | None) -> dict[str, Any]:
+    """Return a row of the latency table, after a first run. By default it takes about a second."""
+    _warm_up(runner, first_ns)
+    estimate_ns = runner.run()
+    min_runs = _MIN_RUNS if estimate_ns < _SLOW_NS else _MIN_SLOW_RUNS
+    runs = runs or min(max(round(_TARGET_S * 1e9 / max(estimate_ns, 1)), min_runs), _MAX_RUNS)
+    times = sorted([estimate_ns, *(runner.run() for _ in range(runs - 1))])
+    median = round(statistics.median(times))
+    return {
+        "batch": batch,
+        "runs": runs,
+        "median_ns": median,
+        "p95_ns": times[math.ceil(0.95 * runs) - 1],
+        "throughput": (batch or 1) * 1e9 / max(median, 1),
+    }
+
+
+def _profile(
+    runtime: Runtime, graph: Graph, feeds: Sequence[Feed], runs: int, folder: Path
+) -> _Profiled:
+    """Profile `runs` runs, or as many as the budget of events allows. A stalled run is redone."""
+    affordable = max(sessions.EVENT_BUDGET // _events_in_a_run(runtime, graph, feeds, folder), 2)
+    before = time.time_ns()
+    session = runtime.session(enable_profiling=True, profile_file_prefix=str(folder / "profile"))
+    start_ns = sessions.profile_start(session.get_profiling_start_time_ns(), before)
+    runner = Runner(session, feeds)
+    warm_ups = _warm_up(runner, runner.run(), affordable)
+    max_runs = min(2 * runs, affordable - warm_ups)
+    times = [runner.run() for _ in range(min(runs, max_runs))]
+    while (missing := runs - len(_unstalled(times))) > 0 and len(times) < max_runs:
+        times += [runner.run() for _ in range(min(missing, max_runs - len(times)))]
+    unstalled, file = _unstalled(times), Path(session.end_profiling())
+    kept = set(unstalled[:runs])
+    return _Profiled(
+        file=file,
+        start_ns=start_ns,
+        counted_ns=[times[run] for run in kept],
+        stalled_ns=[times[run] for run in set(range(len(times))).difference(unstalled)],
+        left_out=[run for run in range(warm_ups + len(times)) if run - warm_ups not in kept],
+        threads=session.get_session_options().intra_op_num_threads or _threads_in(file),
+    )
+
+
+def _warm_up(runner: Runner, first_ns: int, affordable: float = math.inf) -> int:
+    """Follow a first run with a second, unless runs are slow or few. Return how many there were."""
+    if first_ns >= _SLOW_NS or affordable < _MIN_RUNS_TO_WARM_UP:
+        return 1
+    runner.run()
+    return 2
+
+
+def _unstalled(times: Sequence[int]) -> list[int]:
+    limit = sessions.stall_limit(times, _STALL_SLACK)
+    return [run for run, ns in enumerate(times) if ns <= limit]
+
+
+def _events_in_a_run(runtime: Runtime, graph: Graph, feeds: Sequence[Feed], folder: Path) -> int:
+    """Return the events in one run. With a loop, only a trial run can tell how many there are."""
+    if not any(node.op_type in sessions.REPEATS_A_BODY for node in graph.nodes):
+        return len(graph.nodes) + 2
+    pilot = runtime.session(enable_profiling=True, profile_file_prefix=str(folder / "pilot"))
+    Runner(pilot, feeds).run()
+    file = Path(pilot.end_profiling())
+    with file.open("rb") as lines:
+        events = sum(1 for _ in lines)
+    file.unlink()
+    return events
+
+
+def _threads_in(profile: Path) -> int | None:
+    """Return the thread count from a node's pool statistics, as the runtime does not report it."""
+    with profile.open("rb") as lines:
+        listed = next((line for line in lines if b"thread_scheduling_stats" in line), None)
+    return None if listed is None else 1 + len(re.findall(b'"num_run"', listed))

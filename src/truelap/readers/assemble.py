@@ -9,16 +9,7 @@ import polars as pl
 
 from truelap.base.intervals import Ints, Mask, among, covered_by_group, distinct
 from truelap.model.kinds import BACKWARD_OPERATOR, HOST_EVENTS, WORK, Kind
-from truelap.model.recording import (
-    COUNTERS,
-    KIND,
-    SPANS,
-    TRACKS,
-    Recording,
-    codes,
-    matching,
-    span_order,
-)
+from truelap.model.recording import COUNTERS, SPANS, TRACKS, Recording, codes, matching, span_order
 from truelap.readers.events import Events
 from truelap.readers.json.batch import ABSENT, whole_number
 from truelap.readers.limits import DEPTH
@@ -41,9 +32,10 @@ def span_table(events: Events, kind: Ints, **columns: Ints | pl.Series) -> pl.Da
 
     Keywords add or replace columns. In an array of numbers, `ABSENT` stands for null.
     """
+    labels = pl.Series([*(known.label for known in Kind), None], dtype=SPANS["kind"])
     defaults = {
         "thread": events["thread"],
-        "kind": pl.Series([*KIND.categories, None], dtype=KIND).gather(kind),
+        "kind": labels.gather(kind),
         "name": events.names_column(),
         "start_ns": events["start"],
         "end_ns": events["end"],
@@ -107,7 +99,7 @@ def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     host = among(kind, HOST_EVENTS)
     busy = time_in(host)
     in_backward = time_in(host & matching(spans["name"], BACKWARD_OPERATOR))
-    facts = tracks.with_row_index().with_columns(
+    candidates = tracks.with_row_index().with_columns(
         is_host=np.bincount(track[host], minlength=size) > 0,
         is_first=pl.col("pid") == pl.col("tid"),
         has_steps=np.bincount(track[kind == Kind.STEP], minlength=size) > 0,
@@ -125,7 +117,7 @@ def with_roles(tracks: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("backward"))
         .otherwise(pl.lit("helper"))
     )
-    return facts.with_columns(role=role).select(*TRACKS).cast(TRACKS)
+    return candidates.with_columns(role=role).select(*TRACKS).cast(TRACKS)
 
 
 def _check_depth(spans: pl.DataFrame) -> None:
@@ -155,9 +147,8 @@ def _tracks(
         device = int(devices[place - 1]) if place else None
         label = events.names.get((pid, tid)) if device is None else device_names.get(device)
         rows.append((0, None, pid, tid, "helper", device, label))
-    return pl.Series(np.searchsorted(keys, key), dtype=pl.Int32), pl.DataFrame(
-        rows, TRACKS, orient="row"
-    )
+    tracks = pl.DataFrame(rows, TRACKS, orient="row")
+    return pl.Series(np.searchsorted(keys, key), dtype=pl.Int32), tracks
 
 
 def _put_on_tracks(table: pl.DataFrame, tracks: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

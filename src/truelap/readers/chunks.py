@@ -17,7 +17,7 @@ Progress = Callable[[int], None]
 """A callback that is told how many more bytes of a file have been read."""
 
 CHUNK_BYTES = 1 << 19
-PACKS_BY = 16
+GZIP_RATIO = 16
 """About how many times smaller a trace gets under gzip."""
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_CHUNK_BYTES = 1 << 16
@@ -46,7 +46,7 @@ class InputFile:
 
     def unpacked_size(self) -> int:
         """Return an estimate of the content's size in bytes."""
-        return os.fstat(self._file.fileno()).st_size * (PACKS_BY if self.is_gzip else 1)
+        return os.fstat(self._file.fileno()).st_size * (GZIP_RATIO if self.is_gzip else 1)
 
     def _stored_chunks(self, start: bytes) -> Iterator[bytes]:
         while chunk := start + self._file.read(_GZIP_CHUNK_BYTES if self.is_gzip else CHUNK_BYTES):

@@ -17,8 +17,7 @@ from truelap.model.recording import COUNTERS, DEPENDENCIES, Recording, by_rank, 
 from truelap.model.stored.archive import is_archive, without_cache
 from truelap.readers import trace
 from truelap.readers.chunks import Progress
-from truelap.readers.formats import FolderFormat, run, xplane
-from truelap.readers.formats import Piece as Piece
+from truelap.readers.formats import FolderFormat, Piece, run, xplane
 from truelap.readers.workers import Workers, core_count
 
 T = TypeVar("T")

@@ -1,15 +1,13 @@
 """A diff's report, made from its `to_dict()`."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration
 from truelap.model.notes import Note
 from truelap.render import ratios
+from truelap.render.comparison import Data
 from truelap.render.document import Block, Document, Paragraph, Row, Table, notes_block
-
-Data = Mapping[str, Any]
 
 _CAVEAT = "An interval covers the noise within each recording, not drift between the two."
 _TOP = 12

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType
 
-from truelap.base.user_code import is_users
+from truelap.base.user_code import is_user_file, outwards
 
 Loop = tuple[str, int]
 """The file and the line of a `for` or `while` statement."""
@@ -41,11 +41,9 @@ class Location:
 
 def program_frames() -> Iterator[FrameType]:
     """Yield the frames of the current stack that are not truelap's, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
+    for frame in outwards(sys._getframe(1)):
         if not frame.f_code.co_filename.startswith(_TRUELAP_FOLDER):
             yield frame
-        frame = frame.f_back
 
 
 def current_location() -> Location:
@@ -53,7 +51,7 @@ def current_location() -> Location:
     library = None
     for frame in program_frames():
         file = frame.f_code.co_filename
-        if is_users(file):
+        if is_user_file(file):
             return Location(file, frame.f_lineno, _in_package(str(library)) if library else None)
         if library is None and not _PASS_THROUGH.match(_in_package(file)):
             library = Location(file, frame.f_lineno)

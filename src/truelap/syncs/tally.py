@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from truelap.base.units import counted
-from truelap.base.user_code import is_users
+from truelap.base.user_code import is_user_file
 from truelap.model.notes import Note
 from truelap.syncs import source
 from truelap.syncs.causes import UPLOADS, Cause, advice
@@ -135,5 +135,5 @@ def _most_frequent_first(syncs: dict[_Key, Sync]) -> list[dict[str, Any]]:
 
 
 def _enclosing_loops() -> set[source.Loop]:
-    frames = (frame for frame in program_frames() if is_users(frame.f_code.co_filename))
+    frames = (frame for frame in program_frames() if is_user_file(frame.f_code.co_filename))
     return {loop for frame in frames for loop in source.loops_around(frame)}

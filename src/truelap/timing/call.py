@@ -2,24 +2,25 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
-from threading import get_ident, get_native_id
+from threading import RLock, get_ident, get_native_id
 from time import time_ns
 from types import ModuleType
 from typing import Generic, TypeVar
 
 from truelap.errors import warn_once
-from truelap.timing import pending, tree
+from truelap.timing import tree
 from truelap.timing.options import Options
-from truelap.timing.steps import listeners, safe_point
 from truelap.timing.stopwatch import Stopwatch
 from truelap.timing.tally import Reading
-from truelap.timing.watchers import Stretch, running, watchers
+from truelap.timing.watchers import Interval, listeners, running, safe_point, watchers
 
 T = TypeVar("T")
+_MAX_PENDING = 10_000
 
 
 class Call:
@@ -42,7 +43,7 @@ class Call:
         self._stopwatch = Stopwatch(options, gpu=gpu)
         self._frame: tree.Frame | None = None
         self._node: tree.Node | None = None
-        self._stretch: Stretch | None = None
+        self._interval: Interval | None = None
         self._end_nvtx_range: Callable[[], object] | None = None
         self._watched_pid: int | None = None
 
@@ -56,7 +57,7 @@ class Call:
         if watchers or self._record is None:
             self._frame = tree.enter(self._name)
             self._node = self._frame[0]
-        self._begin_stretch()
+        self._begin_interval()
         return self
 
     def take_over(self, began: float, frame: tree.Frame | None = None) -> "Call":
@@ -68,18 +69,18 @@ class Call:
     def resume(self) -> None:
         """Start counting again after a pause."""
         self._stopwatch.prepare()
-        self._begin_stretch()
+        self._begin_interval()
 
     def pause(self) -> None:
         """Stop counting, once the work queued so far is done."""
         try:
             self._stopwatch.pause()
         finally:
-            if stretch := self._stretch:
-                self._stretch, now = None, time_ns()
-                if running.pop(stretch, True) is None:  # A forked child no longer has it.
+            if interval := self._interval:
+                self._interval, now = None, time_ns()
+                if running.pop(interval, True) is None:  # A forked child no longer has it.
                     for watcher in tuple(watchers):
-                        watcher.ended(stretch, now)
+                        watcher.ended(interval, now)
             if self._end_nvtx_range:
                 self._end_nvtx_range()
 
@@ -91,7 +92,7 @@ class Call:
             if self._frame:
                 tree.leave(self._frame)
         if self._stopwatch.has_timestamps:
-            pending.add(self)
+            _enqueue(self)
         else:
             self.resolve()
 
@@ -111,15 +112,50 @@ class Call:
         if self._record:
             self._record(reading)
 
-    def _begin_stretch(self) -> None:
+    def _begin_interval(self) -> None:
         if self._options.nvtx:
             self._end_nvtx_range = _open_nvtx_range(self._name)
         if watchers:
-            self._stretch = stretch = Stretch(self._name, get_native_id(), time_ns())
-            running[stretch] = None
+            self._interval = interval = Interval(self._name, get_native_id(), time_ns())
+            running[interval] = None
             for watcher in tuple(watchers):
-                watcher.began(stretch)
+                watcher.began(interval)
         self._stopwatch.resume()
+
+
+_pending: deque[Call] = deque()
+"""The calls that have ended on the host, but whose device timestamps are not yet in."""
+_lock = RLock()
+_inherited: list[object] = []
+
+
+def _enqueue(call: Call) -> None:
+    """Queue a call, and record the earlier ones that are ready. Only a full queue waits."""
+    _pending.append(call)
+    if _lock.acquire(blocking=False):
+        try:
+            while _pending and (len(_pending) > _MAX_PENDING or _pending[0].is_ready()):
+                _pending.popleft().resolve()
+        finally:
+            _lock.release()
+
+
+def resolve_pending(last: Call | None = None) -> None:
+    """Wait for the calls that have ended so far, or for those up to `last`, and record them."""
+    with _lock:
+        calls = list(_pending)
+        if last is not None:
+            calls = calls[: calls.index(last) + 1] if last in calls else []
+        for _ in calls:
+            if _pending:
+                _pending.popleft().resolve()
+
+
+def _after_fork() -> None:
+    """Set the parent's calls aside, still alive: freeing their events would touch its device."""
+    global _pending, _lock
+    _inherited.append(_pending)
+    _pending, _lock = deque(), RLock()
 
 
 class Overlaps(dict[object, list[T]], Generic[T]):
@@ -164,3 +200,7 @@ def _nvtx_package() -> ModuleType | None:
         return import_module("nvtx")
     except ImportError:
         return None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -15,8 +15,7 @@ from truelap.timing.call import Call, Overlaps
 from truelap.timing.compiling import F, is_in_compiled_call, itself, nothing, when_compiled
 from truelap.timing.decorate import name_of, timed
 from truelap.timing.options import PLAIN, Keywords, Options
-from truelap.timing.steps import listeners
-from truelap.timing.watchers import watchers
+from truelap.timing.watchers import listeners, watchers
 
 DISABLED = os.environ.get("TRUELAP_DISABLE", "").lower() not in ("", "0", "false", "no")
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from time import perf_counter_ns
 
 from truelap import devices
-from truelap.devices import Device, Timestamp
+from truelap.devices import Device, Timestamp, call_optional
 from truelap.devices.overhead import overhead
 from truelap.devices.torch import wait_for_ranks
 from truelap.errors import warn_once
@@ -25,7 +25,7 @@ _measuring_memory: dict["Stopwatch", None] = {}
 
 
 class Stopwatch:
-    """The timer of one call. Each stretch of the call is `prepare`, `resume`, then `pause`."""
+    """The timer of one call. Each interval of the call is `prepare`, `resume`, then `pause`."""
 
     def __init__(self, options: Options, *, gpu: bool) -> None:
         self._options, self._gpu = options, gpu
@@ -80,7 +80,7 @@ class Stopwatch:
         if self._stamps and reachable:
             # A device that is new has no first timestamp. The others' second ones wait for it.
             _wait_for(device for device in reachable if device not in self._devices_at_start)
-            pairs = [(start, devices.ask(device, "timestamp")) for device, start in self._stamps]
+            pairs = [(start, call_optional(device, "timestamp")) for device, start in self._stamps]
             self._unread.append(pairs)
             while len(self._unread) > 1 and _are_ready(self._unread[0]):
                 self._read_timestamps()
@@ -132,7 +132,7 @@ def _wait_for(reachable: Iterable[Device]) -> None:
 
 def _take_timestamps(reachable: tuple[Device, ...]) -> list[tuple[Device, Timestamp]]:
     """Return a timestamp for each device, or none at all if any device cannot give one."""
-    stamps = [(device, devices.ask(device, "timestamp")) for device in reachable]
+    stamps = [(device, call_optional(device, "timestamp")) for device in reachable]
     lacking = [device for device, stamp in stamps if stamp is None]
     for device in lacking:
         is_named = type(device).__str__ is not object.__str__

@@ -1,13 +1,14 @@
-"""Callbacks that tell a profile of laps and clocks. With none, those can take their fast path."""
+"""Callbacks that tell a profile of laps, clocks and steps. With none, those take a fast path."""
 
 import os
 from collections.abc import Callable
 
+from truelap.timing.compiling import nothing, when_compiled
 from truelap.timing.tally import Path, Reading
 
 
-class Stretch:
-    """An interval in which a lap ran without a pause, on the clock and thread ids of a trace."""
+class Interval:
+    """A time during which a lap ran without a pause, on the clock and thread ids of a trace."""
 
     __slots__ = ("name", "start_ns", "tid")
 
@@ -18,10 +19,10 @@ class Stretch:
 class Watcher:
     """An observer of laps and clocks. Its methods are called on any thread, and must not raise."""
 
-    def began(self, stretch: Stretch) -> None:
+    def began(self, interval: Interval) -> None:
         """Handle a lap that is about to run."""
 
-    def ended(self, stretch: Stretch, end_ns: int) -> None:
+    def ended(self, interval: Interval, end_ns: int) -> None:
         """Handle a lap that has ended, or whose generator has yielded."""
 
     def measured(self, path: Path, reading: Reading) -> None:
@@ -29,14 +30,29 @@ class Watcher:
 
 
 watchers: list[Watcher] = []
-running: dict[Stretch, None] = {}
-"""The stretches that began under any watcher and have not ended, as an ordered set."""
+listeners: list[Callable[[bool], None]] = []
+"""Called on the program's own thread, where a profile may start or stop: with True from `step`,
+and with False before a lap or clock. They must not raise."""
+running: dict[Interval, None] = {}
+"""The intervals that began under any watcher and have not ended, as an ordered set."""
 
 
-def watch(watcher: Watcher) -> Callable[[], None]:
-    """Add a watcher. Return a function that removes it."""
-    watchers.append(watcher)
-    return lambda: watchers.remove(watcher)
+def safe_point(*, is_step: bool) -> None:
+    """Tell each listener that the program is between two pieces of work."""
+    for listener in tuple(listeners):
+        listener(is_step)
+
+
+@when_compiled(nothing)
+def step() -> None:
+    """Mark the end of one step of a loop. Outside a profile it does nothing.
+
+    >>> for batch in loader:
+    ...     train(batch)
+    ...     truelap.step()
+    """
+    if listeners:
+        safe_point(is_step=True)
 
 
 if hasattr(os, "register_at_fork"):

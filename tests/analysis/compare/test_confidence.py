@@ -5,8 +5,8 @@ import pytest
 
 from truelap.analysis.compare.confidence import (
     Estimate,
-    fewest_samples,
     is_clear,
+    min_samples,
     running_median,
     student_t,
     unpaired_ratio,
@@ -26,7 +26,7 @@ def test_looking_after_every_sample_keeps_the_risk_where_a_fixed_interval_loses_
 
 @pytest.mark.parametrize(("risk", "size"), [(0.05, 7), (0.01, 10), (0.001, 13)])
 def test_the_fewest_samples_are_the_first_to_give_an_interval(risk, size):
-    assert fewest_samples(risk) == size
+    assert min_samples(risk) == size
     assert running_median(range(1, size), risk).low is None
     first = running_median(range(1, size + 1), risk)
     assert (first.low, first.high) == (1, size)

@@ -40,7 +40,7 @@ def running_median(samples: Sequence[float], risk: float) -> Estimate:
     return Estimate(middle, ordered[refuted - 1], ordered[-refuted])
 
 
-def fewest_samples(risk: float, outliers: int = 0) -> int:
+def min_samples(risk: float, outliers: int = 0) -> int:
     """Return how many samples give a `running_median` interval that excludes so many outliers."""
     return next(size for size in count(2 + 2 * outliers) if _evidence(outliers, size) >= 1 / risk)
 

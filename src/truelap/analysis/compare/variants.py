@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from truelap.analysis.compare.confidence import Estimate, fewest_samples, running_median, verdict
+from truelap.analysis.compare.confidence import Estimate, min_samples, running_median, verdict
 from truelap.errors import TruelapError
 from truelap.model.trial import Trial, Variant
 
@@ -115,7 +115,7 @@ def _against_baseline(
 def _advice(variant: Variant, ratio: Estimate | None, trial: Trial) -> str:
     """Say what would settle a verdict. An interval narrows with the square root of its samples."""
     if ratio is None or ratio.low is None or ratio.high is None:
-        return f"A verdict needs {fewest_samples(trial.risk)} rounds; let it run to the end."
+        return f"A verdict needs {min_samples(trial.risk)} rounds; let it run to the end."
     effect, limit = abs(math.log(ratio.value)), math.log1p(trial.settings.threshold)
     margin = effect if effect > limit else limit - effect
     factor = max((math.log(ratio.high / ratio.low) / 2 / max(margin, 1e-9)) ** 2, 2)

@@ -56,6 +56,11 @@ class Patches:
 
         self.wrap(owner, name, around)
 
+    def append(self, callbacks: list[Any], callback: object) -> None:
+        """Add a callback to a list."""
+        callbacks.append(callback)
+        self._undo.append(lambda: callbacks.remove(callback))
+
     def on_undo(self, action: Callable[[], None]) -> None:
         """Have `undo` call `action`, to take back some other kind of change."""
         self._undo.append(action)

@@ -38,13 +38,6 @@ def thread_stacks(idents: Sequence[int | None]) -> list[Stack]:
     return _in_one_step(partial(tops.update, current), *copies, tops.clear)[1:-1]
 
 
-def outwards(frame: FrameType | None) -> Iterator[FrameType]:
-    """Yield a frame of the calling thread, and then its callers."""
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
 def never_compiled(function: F) -> F:
     """Mark a signal handler or a tracer, which Python may call between any two instructions."""
     _never_compiled.append(function.__code__)

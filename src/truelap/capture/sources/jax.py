@@ -12,7 +12,7 @@ from truelap.capture.process.patches import Around
 from truelap.capture.source import Source
 from truelap.devices import jax as device
 from truelap.model.stored.run_folder import THREAD_MARK
-from truelap.timing.watchers import Stretch, Watcher, watch
+from truelap.timing.watchers import Interval, Watcher, watchers
 
 _BYTES_PER_EVENT = 40
 
@@ -31,7 +31,9 @@ class JaxSource(Source, Watcher):
         """Annotate the waits that leave no event, and watch for a back end and other profilers."""
         native = sys.modules["jax._src.profiler"]._profiler
         self._new_profiler = native.ProfilerSession
-        self.patches.before(native, "ProfilerSession", partial(self.attempt, self._give_way))
+        self.patches.before(
+            native, "ProfilerSession", partial(self.attempt, self._yield_to_program)
+        )
         bridge = sys.modules["jax._src.xla_bridge"]
         self.patches.after(bridge, "backends", partial(self.attempt, self._start))
         array = sys.modules["jax._src.array"].ArrayImpl
@@ -39,7 +41,7 @@ class JaxSource(Source, Watcher):
         # `jax.block_until_ready` may be imported by name, so wrap what it calls for many arrays.
         client = self.module._src.lib.xla_client
         self.patches.wrap(client, "batched_block_until_ready", self._annotate_wait)
-        self.patches.on_undo(watch(self))
+        self.patches.append(watchers, self)
 
     def open(self, window: Path) -> None:
         """Start now if there is a back end."""
@@ -72,14 +74,14 @@ class JaxSource(Source, Watcher):
         self._parents_profiler = self._parents_profiler or self._profiler
         self._window = self._profiler = None
 
-    def began(self, stretch: Stretch) -> None:
+    def began(self, interval: Interval) -> None:
         """Put a thread's real id in the trace, so that its laps land on its track."""
         if self._profiler is not None and not hasattr(self._marked, "yes"):
             self.attempt(self._mark_thread)
 
-    def ended(self, stretch: Stretch, end_ns: int) -> None:
+    def ended(self, interval: Interval, end_ns: int) -> None:
         """Do as `began` does, since the lap may have begun before the profiler did."""
-        self.began(stretch)
+        self.began(interval)
 
     def _start(self) -> None:
         if self._window and self._profiler is None and device.is_initialised():
@@ -91,7 +93,7 @@ class JaxSource(Source, Watcher):
             self._mark_thread()
             self.context.windows.profiler_started()
 
-    def _give_way(self) -> None:
+    def _yield_to_program(self) -> None:
         if self._window:
             self.close()
             self.context.note(

@@ -9,8 +9,9 @@ from truelap.capture.journal import Span, append_spans, encodable
 from truelap.capture.source import Source
 from truelap.model.kinds import LAP_TABLE, Kind
 from truelap.model.stored.run_folder import WORKER_SPANS_NS
-from truelap.timing import pending, tally
-from truelap.timing.watchers import Stretch, Watcher, running, watch
+from truelap.timing import tally
+from truelap.timing.call import resolve_pending
+from truelap.timing.watchers import Interval, Watcher, running, watchers
 
 _LAP = Kind.LAP.label
 
@@ -25,7 +26,7 @@ class LapSource(Source, Watcher):
     def attach(self) -> None:
         """Start counting."""
         self.reset()
-        self.patches.on_undo(watch(self))
+        self.patches.append(watchers, self)
 
     def reset(self) -> None:
         """Start with no window, and nothing counted."""
@@ -42,11 +43,11 @@ class LapSource(Source, Watcher):
 
     def close(self) -> None:
         """Write the spans. A lap that is still running ends with the window."""
-        for stretch in tuple(running):
-            self.ended(stretch, self.context.windows.stopped_ns)
+        for interval in tuple(running):
+            self.ended(interval, self.context.windows.stopped_ns)
         self._write_spans()
         self._window = None
-        pending.settle()
+        resolve_pending()
 
     def flush(self) -> None:
         """Hand over the calls counted since last time."""
@@ -59,14 +60,14 @@ class LapSource(Source, Watcher):
             self.context.add_rows(LAP_TABLE, rows)
         self._write_spans()
 
-    def ended(self, stretch: Stretch, end_ns: int) -> None:
+    def ended(self, interval: Interval, end_ns: int) -> None:
         """Keep the span of a lap that has ended, if a window is open."""
         process = self.context.process
         is_too_late = process.is_worker and end_ns > process.run_started_ns + WORKER_SPANS_NS
         if self._window and not is_too_late:
-            start_ns = max(stretch.start_ns, self._opened_ns)
-            name = encodable(stretch.name)
-            self._spans.append((_LAP, name, stretch.tid, start_ns, max(start_ns, end_ns)))
+            start_ns = max(interval.start_ns, self._opened_ns)
+            name = encodable(interval.name)
+            self._spans.append((_LAP, name, interval.tid, start_ns, max(start_ns, end_ns)))
 
     def measured(self, path: tally.Path, reading: tally.Reading) -> None:
         """Add a call to its lap's tally."""

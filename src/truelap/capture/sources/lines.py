@@ -18,10 +18,10 @@ from time import time_ns
 from types import FrameType
 from typing import Any, NamedTuple
 
-from truelap.base.user_code import is_users, user_frame
+from truelap.base.user_code import is_user_file, outwards, user_frame
 from truelap.capture.journal import removed_on_failure
 from truelap.capture.process.imports import when_imported
-from truelap.capture.process.stacks import never_compiled, outwards, thread_stacks
+from truelap.capture.process.stacks import never_compiled, thread_stacks
 from truelap.capture.process.ticker import Ticker
 from truelap.capture.source import Source
 
@@ -90,8 +90,8 @@ class Sampler:
         threads = threading.enumerate()
         stacks, now = thread_stacks([thread.ident for thread in threads]), time_ns()
         for thread, stack in zip(threads, stacks, strict=True):
-            lines = ((code.co_filename, line) for code, line in stack if is_users(code.co_filename))
-            filename, number = next(lines, ("", None))
+            lines = ((code.co_filename, line) for code, line in stack)
+            filename, number = next((line for line in lines if is_user_file(line[0])), ("", None))
             if thread.native_id and number:
                 self._marks.append(_Mark(thread.native_id, now, now, (filename, number)))
 
@@ -160,7 +160,7 @@ class _ThreadTracer:
             sys.settrace(None)
             return None
         code = frame.f_code
-        if is_users(code.co_filename):
+        if is_user_file(code.co_filename):
             return self._in_users_code
         if code.co_qualname != "Module._call_impl":
             return None

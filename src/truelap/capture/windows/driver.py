@@ -16,7 +16,7 @@ from truelap.capture.windows import plans, safe_points
 from truelap.capture.windows.machine import Action, Now, State, WindowMachine
 from truelap.capture.windows.steps import StepCounter
 from truelap.devices.overhead import overhead
-from truelap.model.stored.run_folder import FEWEST_EVENTS, Ending
+from truelap.model.stored.run_folder import MIN_EVENTS, Ending
 
 _OVERFLOWED = (
     "A window was full, and the program reached no point at which it could be closed. "
@@ -52,9 +52,7 @@ class WindowDriver:
     def is_empty_follow_up(self) -> bool:
         """Return whether the open window is one that nobody asked for, with next to no events."""
         window = self.machine.window
-        return bool(
-            window and window.plan.reason == "later" and window.written_events < FEWEST_EVENTS
-        )
+        return bool(window and window.plan.reason == "later" and window.written_events < MIN_EVENTS)
 
     def profiler_started(self) -> None:
         """Begin to estimate the events that a source holds in memory."""
@@ -115,7 +113,7 @@ class WindowDriver:
     def act_if_safe(self) -> bool:
         """Call `act` if something is due and this is a safe point. Return whether it was called."""
         may_act = self.machine.due_since_s and threading.current_thread() is self._process.thread
-        if may_act and safe_points.is_safe(safe_points.programs_frame()):
+        if may_act and safe_points.is_safe(safe_points.calling_frame()):
             self.act()
             return True
         return False

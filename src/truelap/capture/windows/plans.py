@@ -8,7 +8,7 @@ from pathlib import Path
 
 from truelap.capture.options import Options
 from truelap.capture.process.identity import Process
-from truelap.model.stored.run_folder import FEWEST_EVENTS, Reason, Window
+from truelap.model.stored.run_folder import MIN_EVENTS, Reason, Window
 
 MAX_EVENTS = 500_000
 """PyTorch needs about 0.7 GB, and some seconds, to write out as many."""
@@ -62,7 +62,7 @@ def next_plan(last: Window, started_s: float, run: Path) -> Plan | None:
         return None
     if last.reason == "start":
         wait = GAP_S
-    elif last.events < FEWEST_EVENTS:
+    elif last.events < MIN_EVENTS:
         wait = max(2 * LATER_S, age / 10)
     elif opened_at_age < (_WARM_UP_WITH_STEPS_S if has_steps else _WARM_UP_S):
         wait = 2 * age

@@ -11,9 +11,10 @@ from itertools import pairwise
 from types import FrameType
 
 from truelap import devices
+from truelap.base.user_code import outwards
 from truelap.capture.process.patches import Around, Patches
 from truelap.capture.process.signal_handlers import HiddenHandlers
-from truelap.capture.process.stacks import never_compiled, outwards, thread_stacks
+from truelap.capture.process.stacks import never_compiled, thread_stacks
 
 _MAY_BE_IN_NATIVE_CODE = ("torch.", "jax.", "truelap.capture.")
 _PLAIN_PYTHON = (
@@ -45,10 +46,10 @@ def is_safe(frame: FrameType | None) -> bool:
             return False
         if caller.f_code.co_name in _CALLED_BY_OPERATORS:
             return False
-    return not any(devices.ask(device, "is_capturing") for device in devices.in_use())
+    return not any(devices.call_optional(device, "is_capturing") for device in devices.in_use())
 
 
-def programs_frame() -> FrameType | None:
+def calling_frame() -> FrameType | None:
     """Return the frame that called into truelap."""
     for frame in outwards(sys._getframe(1)):
         if not frame.f_globals.get("__name__", "").startswith("truelap."):

@@ -1,11 +1,13 @@
 """What capture, the reader and `truelap onnx` agree on about ONNX Runtime's profiles."""
 
 import json
+import math
 import shutil
 import statistics
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,8 +25,8 @@ SESSIONS = "onnx_sessions"
 """The table with a row for each profiled session: its creation, first run and usual run."""
 FIRST_RUNS = "onnx_first_runs"
 """The table of the nodes of a live session whose profile had ended before a window opened."""
-FACTS_EVENT = "truelap.onnx_session"
-"""The event that carries `Facts` in a profile that truelap asked for."""
+INFO_EVENT = "truelap.onnx_session"
+"""The event that carries `SessionInfo` in a profile that truelap asked for."""
 
 UNPROFILED = "Unprofiled"
 """The category of the events that truelap writes for what the runtime's profiler did not see."""
@@ -49,10 +51,18 @@ _SYNCHRONOUS = {"ACL", "ArmNN", "CoreML", "Dnnl", "Nnapi", "OpenVINO", "QNN", "V
 
 Tensor = tuple[str, list[int]]
 """A tensor's element type and shape."""
+_SHAPE_REASON = "shape bookkeeping, which ONNX Runtime keeps on the CPU on purpose"
+_READS_A_SHAPE = {"Shape", "Size"}
+_WORKS_ON_SHAPES = {
+    *("Cast", "Concat", "ConstantOfShape", "Expand", "Gather", "Identity", "Range", "Reshape"),
+    *("Slice", "Split", "Squeeze", "Unsqueeze", "ReduceProd", "Equal", "Greater", "Less", "Not"),
+    *("Where", "Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Neg", "Sqrt", "Floor", "Ceil"),
+}
+_MAX_DIMENSIONS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class SessionInfo:
     """What truelap knows of a session and the runtime's profile does not say."""
 
     model: str | None = None
@@ -77,9 +87,9 @@ def profile_start(reported_ns: int, before_ns: int) -> int:
     return reported_ns if before_ns <= reported_ns <= time.time_ns() else before_ns
 
 
-def write_profile(events: BinaryIO, target: Path, start_ns: int, facts: Facts) -> None:
-    """Copy the runtime's profile, adding the facts and its place on the wall clock."""
-    event = {"name": FACTS_EVENT, "ph": "X", "ts": 0, "dur": 0, "args": {"facts": asdict(facts)}}
+def write_profile(events: BinaryIO, target: Path, start_ns: int, info: SessionInfo) -> None:
+    """Copy the runtime's profile, adding `info` and its place on the wall clock."""
+    event = {"name": INFO_EVENT, "ph": "X", "ts": 0, "dur": 0, "args": {"facts": asdict(info)}}
     opening = f'{{"baseTimeNanoseconds": {start_ns}, "traceEvents": [{json.dumps(event)},'
     with target.open("wb") as file:
         events.read(len("["))
@@ -154,3 +164,89 @@ def stall_limit(durations: Sequence[int], slack: float) -> float:
     median = statistics.median(durations)
     scatter = statistics.median(abs(ns - median) for ns in durations)
     return median + max(slack * median, 6 * scatter, len(durations) * median / 100)
+
+
+@dataclass(frozen=True)
+class Node:
+    """All the calls of one node. `ns` is its device's time, where that is known."""
+
+    name: str
+    op: str
+    provider: str | None
+    calls: int
+    ns: int
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    output_bytes: int | None
+
+
+def fallback_totals(nodes: Sequence[Node], info: SessionInfo) -> dict[Calls, tuple[int, int]]:
+    """Return each fallback row's calls and time, from nodes in the order in which they ran.
+
+    A copy is charged to the CPU node that caused it. A session with no accelerator has no rows.
+    """
+    seen = dict.fromkeys(node.provider for node in nodes if node.provider)
+    if not (asked := accelerators(info.providers or seen)):
+        return {}
+    template = Calls(
+        system=SYSTEM,
+        name="",
+        outcome=Outcome.ACCELERATED,
+        fast="/".join(map(short_provider, asked)),
+        slow="CPU",
+    )
+    rows = [_row_of(node, template, info) for node in nodes]
+    calls: Counter[Calls] = Counter()
+    times: Counter[Calls] = Counter()
+    for place, (node, row) in enumerate(zip(nodes, rows, strict=True)):
+        if node.op not in COPIES:
+            calls[row] += node.calls
+            times[row] += node.ns
+        elif cause := _cause_of_copy(place, nodes, rows):
+            if cause.outcome == Outcome.FALLBACK:
+                cause = replace(cause, outcome=Outcome.COPY, reason=f"{node.op} nodes")
+                calls[cause] += node.calls
+            times[cause] += node.ns
+    return {row: (calls[row], ns) for row, ns in times.items()}
+
+
+def _row_of(node: Node, template: Calls, info: SessionInfo) -> Calls:
+    if node.provider != CPU:
+        return replace(template, name=node.op)
+    names = (node.name, node.name.rpartition("/")[2])
+    keys = [*(f"node {name}" for name in names), f"op {node.op}"]
+    given_reason = next((info.reasons[key] for key in keys if key in info.reasons), None)
+    if DEEMED_FASTER in (given_reason or "") or _only_computes_shapes(node):
+        outcome, reason = Outcome.ON_PURPOSE, _SHAPE_REASON
+    else:
+        why = "gave no reason" if info.providers else "leaves the reason out of its profiles"
+        unexplained = f"{template.fast} did not take this node; the runtime {why}"
+        outcome, reason = Outcome.FALLBACK, given_reason or unexplained
+    return replace(template, name=node.op, outcome=outcome, reason=reason, source=info.source)
+
+
+def _only_computes_shapes(node: Node) -> bool:
+    """Return whether a node only works out sizes: a few integers, or a single number."""
+    if node.op not in _WORKS_ON_SHAPES:
+        return node.op in _READS_A_SHAPE
+    if not node.outputs:
+        # Old versions record no shapes.
+        return node.output_bytes is not None and 0 < node.output_bytes <= 8 * _MAX_DIMENSIONS
+    return all(
+        len(shape) <= 1
+        and math.prod(shape) <= (_MAX_DIMENSIONS if dtype.startswith(("int", "bool")) else 1)
+        for dtype, shape in (*node.inputs, *node.outputs)
+    )
+
+
+def _cause_of_copy(place: int, nodes: Sequence[Node], rows: Sequence[Calls]) -> Calls | None:
+    """Return the row of the nearest CPU node with the copied tensor. Profiles hold no edges."""
+    copy, to_host = nodes[place], nodes[place].op == "MemcpyToHost"
+    side = range(place + 1, len(nodes)) if to_host else range(place - 1, -1, -1)
+    on_cpu = [index for index in side if nodes[index].provider == CPU]
+    for other in on_cpu:
+        ends = nodes[other].inputs if to_host else nodes[other].outputs
+        if any(tensor in ends for tensor in copy.outputs):
+            return rows[other]
+    fallen = (rows[index] for index in on_cpu if rows[index].outcome == Outcome.FALLBACK)
+    return next(fallen, None)

@@ -30,7 +30,7 @@ HANDOVER_VARIABLE = "_TRUELAP_RUN"
 
 WORKER_SPANS_NS = 60 * 10**9
 """How far into a run workers keep single laps. There is a limit because there can be thousands."""
-FEWEST_EVENTS = 100
+MIN_EVENTS = 100
 """A window with fewer events than this caught none of the program's real work."""
 
 Reason = Literal["start", "later", "asked"]
@@ -59,16 +59,16 @@ class Window:
 
 def is_run(folder: Path) -> bool:
     """Return whether a folder holds one run."""
-    return (folder / RUN_FILE).is_file() and "started_ns" in facts_of(folder)
+    return (folder / RUN_FILE).is_file() and "started_ns" in run_info(folder)
 
 
 def runs_in(folder: Path) -> list[Path]:
     """Return the runs kept in a folder that recorded anything, oldest first."""
     runs = [run for run in folder.glob("run-*") if is_run(run) and journals_of(run)]
-    return sorted(runs, key=lambda run: facts_of(run)["started_ns"])
+    return sorted(runs, key=lambda run: run_info(run)["started_ns"])
 
 
-def facts_of(run: Path) -> dict[str, Any]:
+def run_info(run: Path) -> dict[str, Any]:
     """Return the content of a run's `RUN_FILE`."""
     return next(records(run / RUN_FILE), {})
 

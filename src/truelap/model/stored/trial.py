@@ -49,7 +49,7 @@ def read_trial(path: Path) -> Trial | None:
 
 
 def _holds_trial(path: Path) -> bool:
-    """Tell from the zip's list of members, so that a large profile is not read twice."""
+    """Return whether a zip lists a trial's members. This spares reading a large profile twice."""
     with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as zipped:
         return set(zipped.namelist()) == {"truelap.json", "samples.parquet"}
     return False

@@ -56,7 +56,7 @@ def _events(data: memoryview, wanted: Wanted) -> Events:
     try:
         planes = [_Plane(plane) for plane in decode(data)[_SPACE_PLANE]]
         events = gather((batch for plane in planes for batch in plane.batches(wanted)), wanted)
-        stats = {key: value for plane in planes for key, value in plane.own_stats().items()}
+        stats = {key: value for plane in planes for key, value in plane.own_stats.items()}
     except MALFORMED as error:
         raise TruelapError("is a damaged or cut-off .xplane.pb file; copy it again") from error
     header = {key: value for key, value in stats.items() if key.endswith("_version")}
@@ -73,9 +73,7 @@ class _Plane:
             key: _string(stat[_TYPE_NAME])
             for key, stat in _types(self._fields[_PLANE_STAT_TYPE]).items()
         }
-
-    def own_stats(self) -> dict[str, Any]:
-        return self._stats(self._fields[_PLANE_STAT])
+        self.own_stats = self._stats(self._fields[_PLANE_STAT])
 
     def batches(self, wanted: Wanted) -> Iterator[Batch]:
         shared = {key: self._stats(kind[_TYPE_STAT]) for key, kind in self._event_types.items()}

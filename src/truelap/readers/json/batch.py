@@ -155,10 +155,7 @@ def decode_block(block: bytes, wanted: Wanted) -> Batch | None:
     return None
 
 
-@cache
-def decoder_for(wanted: Wanted) -> BatchDecoder:
-    """Return the decoder for these arguments, which a process builds only once."""
-    return BatchDecoder(wanted)
+decoder_for = cache(BatchDecoder)
 
 
 def _event_decoder(time: Any, args: Any) -> msgspec.json.Decoder[Any]:

@@ -25,14 +25,7 @@ from truelap.errors import TruelapError
 from truelap.model.notes import Note
 from truelap.readers.chunks import peek
 from truelap.readers.events import Events, gather
-from truelap.readers.json.batch import (
-    NOT_JSON,
-    Batch,
-    BatchDecoder,
-    Wanted,
-    decode_block,
-    decoder_for,
-)
+from truelap.readers.json.batch import NOT_JSON, Batch, Wanted, decode_block, decoder_for
 from truelap.readers.json.repair import NEXT_EVENT, UnfinishedError, UnreadableError, repair
 from truelap.readers.limits import EVENT_BYTES
 from truelap.readers.workers import Workers, core_count
@@ -61,7 +54,7 @@ _MAX_BLOCKS_HELD = 64
 def read_json(chunks: Iterator[bytes], wanted: Wanted, *, parallel: bool = False) -> Events:
     """Read a Chrome trace: its events under `traceEvents`, in a bare array, or one a line."""
     header, chunks = _open_array(chunks)
-    array = _EventArray(decoder_for(wanted), offset=len(header))
+    array = _EventArray(wanted, offset=len(header))
     with closing(_decoded(_blocks(chunks), wanted, parallel=parallel)) as attempts:
         events = gather(array.batches(attempts), wanted)
     # The format lets a bare array stay open, so that a program can append to it.
@@ -73,9 +66,9 @@ def read_json(chunks: Iterator[bytes], wanted: Wanted, *, parallel: bool = False
 class _EventArray:
     """Walks the array of events, and counts the damage that it meets."""
 
-    def __init__(self, decoder: BatchDecoder, offset: int) -> None:
+    def __init__(self, wanted: Wanted, offset: int) -> None:
         self.trailer = b""
-        self._decoder = decoder
+        self._decoder = decoder_for(wanted)
         self._offset = offset
         self._closed = False
         self._damage: Counter[str] = Counter()

@@ -108,19 +108,18 @@ def _threads(lines: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
     pids = dict(zip(groups["group"], _ids(groups["pid"]), strict=True))
     overflow = pl.format("{}, overlap {}", "title", "lane")
     is_real = (pl.col("lane") == 0) & (pl.col("role") != FALLBACK)
+    real_tids = threads.select(pl.when(is_real).then("tid")).to_series()
     return threads.with_columns(
         pid=pl.Series([pids[group] for group in threads["group"]], dtype=pl.Int64),
-        tid=pl.Series(
-            _ids(threads.select(pl.when(is_real).then("tid")).to_series()), dtype=pl.Int64
-        ),
+        tid=pl.Series(_ids(real_tids), dtype=pl.Int64),
         title=pl.when(pl.col("lane") > 0).then(overflow).otherwise("title"),
         stream=pl.when(role="device").then(pl.col("tid").cast(pl.Int64, strict=False)),
     )
 
 
-def _ids(wishes: pl.Series) -> list[int]:
+def _ids(preferred: pl.Series) -> list[int]:
     """Return the distinct, positive 32-bit ids that viewers need, keeping real ones that fit."""
-    numbers = wishes.cast(pl.Int32, strict=False).fill_null(0)
+    numbers = preferred.cast(pl.Int32, strict=False).fill_null(0)
     kept = (numbers * (numbers.is_first_distinct() & (numbers > 0))).to_list()
     taken = set(kept)
     free = (number for number in count(1) if number not in taken)
@@ -131,11 +130,14 @@ def _names(threads: pl.DataFrame) -> Iterator[dict[str, Any]]:
     named = set()
     rows = threads.select("pid", "tid", "group", "title").iter_rows()
     for place, (pid, tid, group, title) in enumerate(rows):
-        facts = {"thread_name": {"name": title}, "thread_sort_index": {"sort_index": place}}
+        metadata = {"thread_name": {"name": title}, "thread_sort_index": {"sort_index": place}}
         if pid not in named:
             named.add(pid)
-            facts |= {"process_name": {"name": group}, "process_sort_index": {"sort_index": place}}
-        for name, args in facts.items():
+            metadata |= {
+                "process_name": {"name": group},
+                "process_sort_index": {"sort_index": place},
+            }
+        for name, args in metadata.items():
             yield {"ph": "M", "name": name, "pid": pid, "tid": tid, "ts": 0, "args": args}
 
 
@@ -170,9 +172,8 @@ def _flows(attribution: Attribution, spans: pl.DataFrame, origin: int) -> pl.Dat
         cat=pl.lit("wait"), name=pl.lit("wait"), tail_ns=middle, head_ns=middle
     )
     flows = pl.concat([launches, waits.select(launches.columns)])
-    lands = (pl.col("head_ns") < pl.col("head_end_ns")) | (
-        pl.col("head_ns") == pl.col("head_start_ns")
-    )
+    head = pl.col("head_ns")
+    lands = (head < pl.col("head_end_ns")) | (head == pl.col("head_start_ns"))
     return flows.filter(lands).with_row_index("id", offset=1)
 
 

@@ -11,8 +11,9 @@ from support.onnx_models import CPU, balances, by_name, mlp, notes_of
 from truelap.capture.folder import new_run
 from truelap.capture.options import Options
 from truelap.capture.session import Session
-from truelap.capture.sources.ort import OrtSource, collector, tracked
+from truelap.capture.sources.ort import OrtSource, collector
 from truelap.capture.windows.plans import Plan
+from truelap.model.onnx import sessions
 
 FEED = {"x": np.ones((2, 64), np.float32)}
 UNPROFILED = "[in unprofiled runs of an ONNX model]"
@@ -141,7 +142,7 @@ def test_a_server_that_makes_sessions_between_windows_keeps_nothing_of_them(run)
 
 
 def test_windows_and_flushes_beside_running_threads(run, monkeypatch):
-    monkeypatch.setattr(tracked, "EVENT_BUDGET", 600)
+    monkeypatch.setattr(sessions, "EVENT_BUDGET", 600)
     monkeypatch.setattr(collector, "MAX_SPANS", 20)
     done = threading.Event()
 

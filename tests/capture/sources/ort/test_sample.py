@@ -8,7 +8,7 @@ import pytest
 import truelap
 from support.onnx_models import CPU, CUDA, WEBGPU, event, node, run
 from truelap.capture.sources.ort.sample import Sample, Tally
-from truelap.model.onnx.sessions import Facts
+from truelap.model.onnx.sessions import SessionInfo
 
 US = 1000
 
@@ -40,7 +40,7 @@ def sums(rows, column):
 
 
 def tally_of(path, profiled, later=0, later_ns=0):
-    tally = Tally(Facts(providers=[CUDA, CPU]))
+    tally = Tally(SessionInfo(providers=[CUDA, CPU]))
     for _ in range(profiled):
         tally.add(200 * US, was_profiled=True)
     for _ in range(later):

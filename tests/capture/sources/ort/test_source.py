@@ -15,7 +15,8 @@ import truelap
 from support.onnx_models import CPU, balances, by_name, loop, mlp, model, notes_of, saved
 from support.programs import cli, profiled
 from truelap.capture.sources.ort import collector, tracked
-from truelap.capture.sources.ort.size import size_of
+from truelap.capture.sources.ort.tracked import size_of
+from truelap.model.onnx import sessions
 
 FEED = {"x": np.ones((2, 64), np.float32)}
 MODEL = mlp().SerializeToString()
@@ -121,7 +122,7 @@ def test_a_session_that_outlives_its_block_is_collected_once(tmp_path):
 
 
 def test_a_long_lived_session_is_bounded(monkeypatch):
-    monkeypatch.setattr(tracked, "EVENT_BUDGET", 60)
+    monkeypatch.setattr(sessions, "EVENT_BUDGET", 60)
     with truelap.profile(quiet=True) as profile:
         ran(25)
     assert softmax_calls(profile) == 10
@@ -130,7 +131,7 @@ def test_a_long_lived_session_is_bounded(monkeypatch):
 
 
 def test_runs_that_fail_use_up_the_budget_too(monkeypatch):
-    monkeypatch.setattr(tracked, "EVENT_BUDGET", 60)
+    monkeypatch.setattr(sessions, "EVENT_BUDGET", 60)
     made = model("(float[N] x) => (float[2] y) { r = Relu(x) y = Reshape(r, to) }", to=[2])
     with truelap.profile(quiet=True) as profile:
         session = ran(0, model=made.SerializeToString())

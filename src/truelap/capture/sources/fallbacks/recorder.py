@@ -12,8 +12,8 @@ from truelap.capture.process.identity import log
 from truelap.capture.source import Source, SourceContext
 from truelap.model.fallbacks import CALLS, SPANS, Calls, Outcome
 
-MOST_ENTRIES = 10_000
-MOST_SPANS = 10_000
+MAX_ENTRIES = 10_000
+MAX_SPANS = 10_000
 
 _LOGGED = {
     Outcome.FALLBACK: "fell back",
@@ -76,7 +76,7 @@ class FallbackSource(Source):
         self._sums: dict[_Entry, tuple[int, int]] = {}
         self._known: set[_Entry] = set()
         self._spans: list[dict[str, object]] = []
-        self._spans_left = MOST_SPANS
+        self._spans_left = MAX_SPANS
 
     def record(
         self,
@@ -135,14 +135,14 @@ class FallbackSource(Source):
 
     def _add(self, entry: _Entry, calls: int, ns: int) -> None:
         with self._lock:
-            if len(self._known) < MOST_ENTRIES:
+            if len(self._known) < MAX_ENTRIES:
                 self._known.add(entry)
             elif entry not in self._known:
                 entry = entry._replace(reason=None, line=None)
                 entry = entry if self._admit_bare(entry) else entry._replace(name="[other]")
                 self.note_once(
                     "capped",
-                    f"After {MOST_ENTRIES:,} different functions, reasons and lines, calls with "
+                    f"After {MAX_ENTRIES:,} different functions, reasons and lines, calls with "
                     "new ones were counted without them.",
                 )
             before = self._sums.get(entry, (0, 0))
@@ -150,13 +150,13 @@ class FallbackSource(Source):
 
     def _admit_bare(self, bare: _Entry) -> bool:
         """Return whether an entry with no reason or line fits. These get as much room again."""
-        if len(self._known) < 2 * MOST_ENTRIES:
+        if len(self._known) < 2 * MAX_ENTRIES:
             self._known.add(bare)
         return bare in self._known
 
     def _keep_span(self, entry: _Entry, ns: int) -> None:
         if not self._spans_left:
-            message = f"The timeline has only the first {MOST_SPANS:,} fallbacks. All are counted."
+            message = f"The timeline has only the first {MAX_SPANS:,} fallbacks. All are counted."
             self.note_once("capped", message)
             return
         end = time.time_ns()

@@ -16,9 +16,7 @@ class ReportedSource(FallbackSource):
 
     def attach(self) -> None:
         """Listen until the patches are undone."""
-        listeners, listener = self.module.listeners, partial(self.guarded, self._begin)
-        listeners.append(listener)
-        self.patches.on_undo(partial(listeners.remove, listener))
+        self.patches.append(self.module.listeners, partial(self.guarded, self._begin))
 
     def _begin(
         self, system: str, name: str, fast: str, slow: str, frame: FrameType

@@ -1,6 +1,6 @@
 """Records scikit-learn-intelex, which runs a call in oneDAL or hands it back to scikit-learn.
 
-Its verdicts are read where they are logged, not from the logger, whose settings stay the user's.
+Its decisions are intercepted just before it logs them, so its logger keeps the user's settings.
 """
 
 import sys
@@ -12,10 +12,9 @@ from itertools import islice
 from types import FrameType, ModuleType
 from typing import Any
 
-from truelap.base.user_code import user_line
+from truelap.base.user_code import outwards, user_line
 from truelap.capture.process.imports import ImportWatcher
 from truelap.capture.process.patches import Around
-from truelap.capture.process.stacks import outwards
 from truelap.capture.sources.fallbacks.recorder import FallbackSource, Mark, System, mark
 from truelap.capture.sources.fallbacks.uncovered import UncoveredCalls
 from truelap.model.fallbacks import Outcome

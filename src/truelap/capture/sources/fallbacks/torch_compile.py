@@ -18,7 +18,7 @@ from traceback import FrameSummary, StackSummary
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from truelap.base.user_code import is_users, user_line
+from truelap.base.user_code import is_user_file, user_line
 from truelap.capture.process.patches import Around
 from truelap.capture.process.stacks import hide_from_dynamo
 from truelap.capture.sources.fallbacks.recorder import FallbackSource, Mark, System, mark
@@ -76,7 +76,7 @@ class _Compilation:
         self.breaks = list(dict.fromkeys(map(_as_break, found)))
         records = _records(self._dynamo)[-1:]
         if not records or any(records[0] is known for known in self._known_records):
-            if is_users(code.co_filename) and (why := getattr(result, "skip_reason", None)):
+            if is_user_file(code.co_filename) and (why := getattr(result, "skip_reason", None)):
                 self.gave_up = _summary(why)
             return
         [record] = records
@@ -306,7 +306,8 @@ def _uses(names: tuple[str, ...], prefix: str) -> bool:
 
 
 def _as_break(found: Any) -> _Break:
-    stack = [frame for frame in found.user_stack if is_users(frame.filename)] or found.user_stack
+    frames = found.user_stack
+    stack = [frame for frame in frames if is_user_file(frame.filename)] or frames
     return _summary(found.reason), f"{stack[-1].filename}:{stack[-1].lineno}" if stack else None
 
 

@@ -8,7 +8,7 @@ from inspect import isfunction
 from types import FrameType, ModuleType
 from typing import Any
 
-from truelap.base.user_code import is_users, user_line
+from truelap.base.user_code import is_user_file, user_line
 from truelap.capture.process.imports import when_imported
 from truelap.capture.process.patches import Around
 from truelap.capture.sources.fallbacks.recorder import FallbackSource, mark
@@ -114,7 +114,7 @@ class UncoveredCalls:
 
 def _is_internal(frame: FrameType | None) -> bool:
     """Return whether a call is part of another's work, as a tree's fit is of a forest's."""
-    while frame and not is_users(frame.f_code.co_filename):
+    while frame and not is_user_file(frame.f_code.co_filename):
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(("sklearn.", *_ACCELERATORS)) and not module.startswith(_PASS_THROUGH):
             return True

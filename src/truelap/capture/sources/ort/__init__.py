@@ -20,7 +20,7 @@ from truelap.capture.sources.ort.collector import Collector
 from truelap.capture.sources.ort.explain import Explainer, named_providers, plugin_libraries
 from truelap.capture.sources.ort.tracked import TrackedSession, adopt_from_parent
 from truelap.model.fallbacks import CALLS
-from truelap.model.onnx.sessions import DEEMED_FASTER, SYSTEM, Facts, accelerators, unavailable
+from truelap.model.onnx import sessions as onnx
 
 _RUN_METHODS = (
     *("run", "run_async", "run_with_iobinding"),
@@ -113,7 +113,7 @@ class OrtSource(Source):
         by_options = options and getattr(options, "has_providers", bool)()
         tracked.wants_operators = not self.context.options.only and self._collector.has_room()
         tracked.is_sample = self.context.process.is_worker or not tracked.wants_operators
-        if tracked.wants_operators or accelerators(tracked.asked) or by_options:
+        if tracked.wants_operators or onnx.accelerators(tracked.asked) or by_options:
             tracked.folder = self._new_folder()
             if not tracked.is_programs_own:
                 changes.enter_context(self._profiling(session, tracked.folder))
@@ -137,16 +137,16 @@ class OrtSource(Source):
     def _created(self, session: Any, tracked: TrackedSession) -> None:
         loaded = list(session.get_providers())
         first_asked, error = self._errors.pop(session, ([], None))
-        asked = accelerators([*first_asked, *tracked.asked])
+        asked = onnx.accelerators([*first_asked, *tracked.asked])
         plugins, available = plugin_libraries(self.module), self.module.get_available_providers()
-        facts = Facts(model=_model_name(session), providers=loaded, source=user_line())
+        info = onnx.SessionInfo(model=_model_name(session), providers=loaded, source=user_line())
         for name in asked:
             if name not in loaded:
-                facts.unavailable[name] = self._explainer.why_unavailable(name, available, error)
-        tracked.begin(session, facts, plugins)
+                info.unavailable[name] = self._explainer.why_unavailable(name, available, error)
+        tracked.begin(session, info, plugins)
         self._collector.add(tracked)
         self._tracked[session] = tracked
-        if rows := [unavailable(*why, facts.source).row() for why in facts.unavailable.items()]:
+        if rows := [onnx.unavailable(*why, info.source).row() for why in info.unavailable.items()]:
             self.context.add_rows(CALLS, rows)
         if self.context.options.verbose:
             self._log(tracked)
@@ -171,8 +171,9 @@ class OrtSource(Source):
                 return self._tracked.get(session)
             if (tracked := adopt_from_parent(session, self._new_folder)) is None:
                 tracked, providers = TrackedSession({}), session.get_providers()
-                tracked.begin(session, Facts(model=_model_name(session), providers=providers), {})
-                if not self.context.options.only or accelerators(providers):
+                info = onnx.SessionInfo(model=_model_name(session), providers=providers)
+                tracked.begin(session, info, {})
+                if not self.context.options.only or onnx.accelerators(providers):
                     self.note_once("older-session", _OLDER_SESSION)
             self._collector.add(tracked)
             self._tracked[session] = tracked
@@ -189,22 +190,21 @@ class OrtSource(Source):
         return path
 
     def _log(self, tracked: TrackedSession) -> None:
-        facts = tracked.facts
-        where = f" at {facts.source}" if facts.source else ""
-        for name, why in facts.unavailable.items():
-            log(f"{SYSTEM}: {name} failed to load{where}: {why}")
+        info = tracked.info
+        where = f" at {info.source}" if info.source else ""
+        for name, why in info.unavailable.items():
+            log(f"{onnx.SYSTEM}: {name} failed to load{where}: {why}")
         for key, why in tracked.reasons(self._explainer).items():
-            if key.startswith("op ") and DEEMED_FASTER not in why:
-                log(f"{SYSTEM}: {key.removeprefix('op ')} was left on the CPU{where}: {why}")
+            if key.startswith("op ") and onnx.DEEMED_FASTER not in why:
+                log(f"{onnx.SYSTEM}: {key.removeprefix('op ')} was left on the CPU{where}: {why}")
 
     def _new_folder(self) -> Path:
         with self._lock:
             if self._scratch is None:
                 # Inside the run's folder, it goes with the rest even if the program is killed.
                 self.context.folder.mkdir(exist_ok=True)
-                self._scratch = Path(
-                    tempfile.mkdtemp(prefix="onnxruntime-", dir=self.context.folder)
-                )
+                scratch = tempfile.mkdtemp(prefix="onnxruntime-", dir=self.context.folder)
+                self._scratch = Path(scratch)
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def _finish(self) -> None:
@@ -214,7 +214,8 @@ class OrtSource(Source):
         try:
             self._collector.finish()
         except Exception as error:
-            self.context.note("source-failed", f"Lost the last of {SYSTEM}'s fallbacks: {error}")
+            message = f"Lost the last of {onnx.SYSTEM}'s fallbacks: {error}"
+            self.context.note("source-failed", message)
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 

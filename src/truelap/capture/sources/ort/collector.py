@@ -52,7 +52,7 @@ class _Window:
         if events:
             text, opened_ns = io.BytesIO(json.dumps(events).encode()), self.opened_ns
             target = self.folder / "onnxruntime-unprofiled.json"
-            onnx.write_profile(text, target, opened_ns, onnx.Facts(since_ns=opened_ns))
+            onnx.write_profile(text, target, opened_ns, onnx.SessionInfo(since_ns=opened_ns))
 
 
 class Collector:
@@ -80,7 +80,7 @@ class Collector:
 
     def add(self, tracked: TrackedSession) -> None:
         """Start to count a session's runs."""
-        tracked.tally, tracked.needs_first_runs = Tally(tracked.facts), False
+        tracked.tally, tracked.needs_first_runs = Tally(tracked.info), False
         tracked.tally.needs_sample &= tracked.folder is not None
         with self._lock:
             self._tracked.append(tracked)
@@ -204,8 +204,8 @@ class Collector:
         if raw := tracked.profile():
             if has_runs or is_new:
                 with raw.open("rb") as events:
-                    facts = replace(tracked.facts, since_ns=window.opened_ns)
-                    onnx.write_profile(events, target, tracked.start_ns, facts)
+                    info = replace(tracked.info, since_ns=window.opened_ns)
+                    onnx.write_profile(events, target, tracked.start_ns, info)
             self._stop_waiting(tracked)
         elif is_new:
             creation = (tracked.start_ns, tracked.created_ns, tracked.thread)

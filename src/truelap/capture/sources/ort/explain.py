@@ -41,7 +41,7 @@ class Explainer:
     def why_on_cpu(
         self, model: str | bytes, providers: Providers, level: int, plugins: Mapping[str, str]
     ) -> dict[str, str]:
-        """Return the reasons as `Facts` holds them, or none if the second session fails."""
+        """Return the reasons as `SessionInfo` holds them, or none if the second session fails."""
         quick = {
             name: own for name, own in providers.items() if short_provider(name) in _PICKS_KERNELS
         }

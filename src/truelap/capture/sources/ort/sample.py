@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from truelap.model.fallbacks import Calls
-from truelap.model.onnx.fallbacks import Node, judged
-from truelap.model.onnx.sessions import CPU, HAS_A_BODY, Facts, accelerators, tensors, unavailable
+from truelap.model.onnx import sessions as onnx
 
 _KERNEL_TIME = "_kernel_time"
 _NS_PER_US = 1000
@@ -44,19 +43,19 @@ class Sample:
         """Whether the times of nodes on a device are more than enqueue times."""
         return bool(self._device_ns)
 
-    def nodes(self, *, warm: bool = False) -> list[Node]:
+    def nodes(self, *, warm: bool = False) -> list[onnx.Node]:
         """Return each node's totals. `warm` omits the first run's time, when kernels compile."""
         warm = warm and self.runs > 1
         times = self._ns - self._first_ns if warm else self._ns
         nodes = [self._node(key, times[key]) for key in self._calls]
         on_device: Counter[str] = Counter()
         for node in nodes:
-            if node.provider != CPU:
+            if node.provider != onnx.CPU:
                 on_device[node.op] += node.calls
         share = 1 - 1 / self.runs if warm else 1
         # Rows are by type, so it does not matter which node of a type did the device's work.
         for place, node in enumerate(nodes):
-            if node.provider != CPU and node.op in self._device_ns:
+            if node.provider != onnx.CPU and node.op in self._device_ns:
                 ns = share * self._device_ns[node.op] * node.calls / on_device[node.op]
                 nodes[place] = replace(node, ns=round(ns))
         return nodes
@@ -70,12 +69,11 @@ class Sample:
             for node in self.nodes(warm=True)
         ]
 
-    def _node(self, key: _Key, ns: int) -> Node:
+    def _node(self, key: _Key, ns: int) -> onnx.Node:
         arguments = self._arguments[key]
-        inputs, outputs = (
-            tensors(json.dumps(arguments.get(f"{end}_type_shape"))) for end in ("input", "output")
-        )
-        return Node(*key, self._calls[key], ns, inputs, outputs, int(arguments["output_size"]))
+        inputs = onnx.tensors(json.dumps(arguments.get("input_type_shape")))
+        outputs = onnx.tensors(json.dumps(arguments.get("output_type_shape")))
+        return onnx.Node(*key, self._calls[key], ns, inputs, outputs, int(arguments["output_size"]))
 
     def _read(self, profile: Path) -> None:
         running: dict[int, list[_Call]] = defaultdict(list)
@@ -85,9 +83,8 @@ class Sample:
             if event["cat"] == "Node" and name.endswith(_KERNEL_TIME):
                 key = (name.removesuffix(_KERNEL_TIME), arguments["op_name"], arguments["provider"])
                 self._arguments[key] = arguments
-                _add_call(
-                    running[event["tid"]], key, event["ts"] * _NS_PER_US, event["dur"] * _NS_PER_US
-                )
+                start, ns = event["ts"] * _NS_PER_US, event["dur"] * _NS_PER_US
+                _add_call(running[event["tid"]], key, start, ns)
             elif name == "model_run":
                 callers.add(event["tid"])
                 self._end_run(running.pop(event["tid"], []), event["dur"] * _NS_PER_US)
@@ -116,7 +113,7 @@ class Sample:
 def _add_call(calls: list[_Call], key: _Key, start: int, ns: int) -> None:
     """Append a call, less its body's time. Events are written as they end, so that came first."""
     in_body = 0
-    if key[1] in HAS_A_BODY:
+    if key[1] in onnx.HAS_A_BODY:
         for _, began, own in reversed(calls):
             if began < start:
                 break
@@ -144,9 +141,9 @@ def _events(profile: Path) -> Iterator[dict[str, Any]]:
 class Tally:
     """Counts and times every run, and divides an unprofiled one among nodes as in the sample."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts = facts
-        self.needs_sample = bool(accelerators(facts.providers))
+    def __init__(self, info: onnx.SessionInfo) -> None:
+        self._info = info
+        self.needs_sample = bool(onnx.accelerators(info.providers))
         self._runs = self._ns = self._later_runs = self._later_ns = 0
         self._sampled_runs = self._warm_ns = 0
         self._sampled: dict[Calls, tuple[int, int]] = {}
@@ -166,10 +163,10 @@ class Tally:
             self._later_runs, self._later_ns = self._later_runs + 1, self._later_ns + ns
 
     def set_sample(self, sample: Sample, reasons: dict[str, str]) -> None:
-        """Take in where the sample's nodes ran, and the reasons for those on the CPU."""
-        facts = replace(self._facts, reasons=reasons)
+        """Store where the sample's nodes ran, and the reasons for those on the CPU."""
+        info = replace(self._info, reasons=reasons)
         self._sampled, self._warm = (
-            judged(sample.nodes(warm=warm), facts) for warm in (False, True)
+            onnx.fallback_totals(sample.nodes(warm=warm), info) for warm in (False, True)
         )
         self._sampled_runs, self._warm_ns, self.needs_sample = sample.runs, sample.warm_ns, False
 
@@ -184,10 +181,10 @@ class Tally:
         return rows
 
     def _totals(self) -> Iterator[tuple[Calls, int, int]]:
-        facts = self._facts
-        if facts.unavailable and not accelerators(facts.providers):
+        info = self._info
+        if info.unavailable and not onnx.accelerators(info.providers):
             # The failure itself was counted when the session was made. This is what it cost.
-            yield unavailable(*next(iter(facts.unavailable.items())), facts.source), 0, self._ns
+            yield onnx.unavailable(*next(iter(info.unavailable.items())), info.source), 0, self._ns
         for row, (calls, ns) in self._sampled.items():
             more_calls = round(calls * self.estimated_runs / max(self._sampled_runs, 1))
             more_ns = self._warm[row][1] * self._later_ns // max(self._warm_ns, 1)

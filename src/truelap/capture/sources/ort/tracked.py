@@ -1,21 +1,22 @@
 """Tracks one of the program's sessions, and the one profile that the runtime allows it."""
 
 import copy
+import mmap
 import os
 import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
+from truelap.base.protobuf import MALFORMED, decode
 from truelap.capture.process.memory import peak_bytes
 from truelap.capture.sources.ort.explain import Explainer, Providers
 from truelap.capture.sources.ort.sample import Tally
-from truelap.capture.sources.ort.size import Size, size_of
-from truelap.model.onnx.sessions import EVENT_BUDGET, UNNAMED, Facts, accelerators, profile_start
+from truelap.model.onnx import sessions as onnx
 
 _EVENTS_BESIDE_NODES = 2
 _BYTES_PER_EVENT = 2_000
@@ -24,6 +25,38 @@ _SAMPLE_RUNS = 50
 _profiled: WeakKeyDictionary[Any, "TrackedSession"] = WeakKeyDictionary()
 _inherited: WeakKeyDictionary[Any, tuple["TrackedSession", int]] = WeakKeyDictionary()
 """The parent's sessions, each with the descriptor to which its profile will be written."""
+_MODEL_GRAPH, _GRAPH_NODE, _NODE_ATTRIBUTE, _ATTRIBUTE_GRAPH = 7, 1, 5, 6
+_GUESSED_NODES = 1000
+
+
+class Size(NamedTuple):
+    """A model's size. A body's nodes count once, though a loop may run them many times."""
+
+    nodes: int
+    has_bodies: bool
+
+
+def size_of(model: str | bytes) -> Size:
+    """Count a model's nodes, without the onnx package or its weights. Guess for another format."""
+    try:
+        if isinstance(model, bytes):
+            data = memoryview(model)
+        else:
+            with open(model, "rb") as file:
+                data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        depths = list(_node_depths(decode(data)[_MODEL_GRAPH], 0))
+    except (*MALFORMED, OSError, RecursionError):
+        depths = []
+    return Size(len(depths), any(depths)) if depths else Size(_GUESSED_NODES, has_bodies=True)
+
+
+def _node_depths(graphs: list[memoryview], depth: int) -> Iterator[int]:
+    """Yield, for each node in the graphs and their bodies, how many bodies enclose it."""
+    for graph in graphs:
+        for node in decode(graph)[_GRAPH_NODE]:
+            yield depth
+            for attribute in decode(node)[_NODE_ATTRIBUTE]:
+                yield from _node_depths(decode(attribute)[_ATTRIBUTE_GRAPH], depth + 1)
 
 
 class TrackedSession:
@@ -31,8 +64,8 @@ class TrackedSession:
 
     def __init__(self, asked: Providers, *, is_programs_own: bool = False) -> None:
         self.asked, self.is_programs_own = asked, is_programs_own
-        self.facts = Facts()
-        self.tally = Tally(self.facts)
+        self.info = onnx.SessionInfo()
+        self.tally = Tally(self.info)
         self.needs_first_runs = False
         """Whether a window has seen it run but has no nodes, so the first runs must stand in."""
         self.folder: Path | None = None
@@ -55,7 +88,7 @@ class TrackedSession:
     @property
     def label(self) -> str:
         """The model's name in notes and rows."""
-        return self.facts.model or UNNAMED
+        return self.info.model or onnx.UNNAMED
 
     @property
     def events(self) -> int:
@@ -67,18 +100,18 @@ class TrackedSession:
         """Whether the runtime's own session has been freed."""
         return self._native() is None
 
-    def begin(self, session: Any, facts: Facts, plugins: dict[str, str]) -> None:
-        """Take in what is known once the session exists."""
-        self.facts, self._plugins, self.created_ns = facts, plugins, time.time_ns()
+    def begin(self, session: Any, info: onnx.SessionInfo, plugins: dict[str, str]) -> None:
+        """Store what is known once the session exists."""
+        self.info, self._plugins, self.created_ns = info, plugins, time.time_ns()
         # The runtime's own object outlives the session for as long as a binding refers to it.
         self._native: ref[Any] = ref(session._sess)
         if self.folder is None:
             return
         self.is_recording = True
-        self.start_ns = profile_start(session.get_profiling_start_time_ns(), self.start_ns)
+        self.start_ns = onnx.profile_start(session.get_profiling_start_time_ns(), self.start_ns)
         self._level = int(session.get_session_options().graph_optimization_level)
         model = session._model_bytes or str(Path(session._model_path).absolute())
-        self._model = model if accelerators(facts.providers) else None
+        self._model = model if onnx.accelerators(info.providers) else None
         self.size = size_of(model)
         _profiled[session] = self
 
@@ -94,11 +127,11 @@ class TrackedSession:
         if self.is_sample and self.runs - self.inherited_runs >= _SAMPLE_RUNS:
             return True
         # Nothing says how often a loop has gone round, but its events take time and memory.
-        if self.size.has_bodies and self._run_ns >= EVENT_BUDGET * _MIN_NS_PER_EVENT:
+        if self.size.has_bodies and self._run_ns >= onnx.EVENT_BUDGET * _MIN_NS_PER_EVENT:
             peak = peak_bytes()
-            if peak is None or peak - self._peak_bytes >= EVENT_BUDGET * _BYTES_PER_EVENT:
+            if peak is None or peak - self._peak_bytes >= onnx.EVENT_BUDGET * _BYTES_PER_EVENT:
                 return True
-        return self.events >= EVENT_BUDGET
+        return self.events >= onnx.EVENT_BUDGET
 
     def stop(self) -> None:
         """Have the runtime write the profile, unless the program asked for it itself."""
@@ -114,18 +147,18 @@ class TrackedSession:
             shutil.copyfile(path, self.folder / "profile.json")
 
     def profile(self) -> Path | None:
-        """Return the profile's file, once it is whole."""
+        """Return the profile's file, once the runtime has finished writing it."""
         # Another thread may discard it at any moment.
         if (folder := self.folder) and (self.is_freed or not self.is_recording):
             with suppress(OSError):
-                return next(filter(_is_whole, folder.glob("profile*.json")), None)
+                return next(filter(_is_complete, folder.glob("profile*.json")), None)
         return None
 
     def reasons(self, explainer: Explainer) -> dict[str, str]:
         """Return the runtime's reasons for leaving nodes of this model on the CPU."""
         if self._model is None:
             return {}
-        providers = {name: self.asked.get(name, {}) for name in self.facts.providers}
+        providers = {name: self.asked.get(name, {}) for name in self.info.providers}
         return explainer.why_on_cpu(self._model, providers, self._level, self._plugins)
 
     def discard(self) -> None:
@@ -135,7 +168,7 @@ class TrackedSession:
         self.folder = self._model = None
 
 
-def _is_whole(profile: Path) -> bool:
+def _is_complete(profile: Path) -> bool:
     with profile.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - len("\r\n]\r\n"), 0))
         return file.read().rstrip().endswith(b"\n]")

@@ -33,9 +33,9 @@ def pieces(folder: Path) -> list[Piece]:
     """Return a piece for each rank of a run, or of the latest run kept in a folder."""
     folder = folder.absolute()
     *earlier, run = [folder] if run_folder.is_run(folder) else run_folder.runs_in(folder)
-    facts = run_folder.facts_of(run)
+    info = run_folder.run_info(run)
     processes = [Process.of(journal) for journal in run_folder.journals_of(run)]
-    chosen, started_ns = choose(processes), facts["started_ns"]
+    chosen, started_ns = choose(processes), info["started_ns"]
     if any(window.events for windows in chosen.values() for window in windows):
         # That a launcher never used the GPU is no news, once its ranks have.
         for process in processes:
@@ -43,9 +43,9 @@ def pieces(folder: Path) -> list[Piece]:
     # Workers' laps count only if they were kept throughout, and the report covers the whole run.
     is_short = all(process.last_seen_ns - started_ns <= WORKER_SPANS_NS for process in processes)
     with_worker_laps = is_short and all(map(is_whole, chosen.values()))
-    metadata = {key: facts[key] for key in _METADATA if key in facts}
+    metadata = {key: info[key] for key in _METADATA if key in info}
     metadata["windows"] = window_metadata(chosen, started_ns)
-    notes = (*coverage_notes(processes, chosen, facts), *_other_runs(run, earlier))
+    notes = (*coverage_notes(processes, chosen, info), *_other_runs(run, earlier))
 
     first = min((process.rank for process in processes if process.rank is not None), default=0)
     ranks: dict[int, _Members] = {first: []}

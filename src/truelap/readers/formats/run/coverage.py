@@ -8,7 +8,7 @@ from typing import Any
 from truelap.base.units import counted
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note
-from truelap.model.stored.run_folder import FEWEST_EVENTS, Window
+from truelap.model.stored.run_folder import MIN_EVENTS, Window
 from truelap.readers.formats.run.process import Process, read_window
 
 _MIN_WINDOW_NS = 2 * 10**9
@@ -25,7 +25,7 @@ def choose(processes: Sequence[Process]) -> Chosen:
     Ranks are compared with each other, so all of them give the same window.
     """
     programs = [process for process in processes if not process.is_worker]
-    busy = [process for process in programs if _events(process.windows) >= FEWEST_EVENTS]
+    busy = [process for process in programs if _events(process.windows) >= MIN_EVENTS]
     ranks = [process for process in busy if process.rank is not None]
     chosen: Chosen = {}
     for process in programs:
@@ -63,7 +63,7 @@ def _with_real_work(process: Process) -> set[int]:
         window.number
         for window in process.windows
         if window.reason == "later"
-        and window.events >= FEWEST_EVENTS
+        and window.events >= MIN_EVENTS
         and (window.ended_by != "interrupted" or window.end_ns - window.start_ns >= _MIN_WINDOW_NS)
     }
 
@@ -74,7 +74,7 @@ def _not_empty(process: Process) -> list[Window]:
         window
         for window in process.windows
         if window.reason == "start"
-        or window.events >= FEWEST_EVENTS
+        or window.events >= MIN_EVENTS
         or Kind.OPERATOR.label in read_window(process.files(window), process.pid).spans["kind"]
     ]
 
@@ -97,7 +97,7 @@ def window_metadata(chosen: Chosen, started_ns: int) -> list[dict[str, Any]]:
 
 
 def coverage_notes(
-    processes: Sequence[Process], chosen: Chosen, facts: dict[str, Any]
+    processes: Sequence[Process], chosen: Chosen, info: dict[str, Any]
 ) -> Iterator[Note]:
     """Yield a note for whatever keeps the operators' figures from covering the whole run."""
     if not processes:
@@ -107,13 +107,13 @@ def coverage_notes(
     programs = [process for process in processes if not process.is_worker]
     if cut := [process for process in programs if not process.has_ended]:
         yield Note("cut-short", _cut_short_message(cut, len(programs)))
-    started_ns = facts["started_ns"]
+    started_ns = info["started_ns"]
     length = _seconds(max(process.last_seen_ns for process in processes) - started_ns)
     # A launcher that only waits has missed nothing, however long it has run.
-    busy = [windows for windows in chosen.values() if _events(windows) >= FEWEST_EVENTS]
+    busy = [windows for windows in chosen.values() if _events(windows) >= MIN_EVENTS]
     if partial := [windows for windows in busy or chosen.values() if not is_whole(windows)]:
         yield Note("window", _coverage_message(max(partial, key=_events), started_ns, length))
-    elif facts.get("chooses_window") and not any(chosen.values()) and not cut:
+    elif info.get("chooses_window") and not any(chosen.values()) and not cut:
         steps = counted(max((process.steps for process in processes), default=0), "step")
         yield Note(
             "window",

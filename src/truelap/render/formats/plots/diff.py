@@ -1,8 +1,8 @@
 """Plot a diff: which operators grew, and which shrank."""
 
-from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+from truelap.render.comparison import Data
 from truelap.render.diff import largest, signed
 from truelap.render.formats.plots.canvas import COLOURS, drawing, label, time_ticks
 
@@ -10,7 +10,7 @@ _DEFAULT_BARS = 15
 _MAX_BARS = 150
 
 
-def plot_diff(data: Mapping[str, Any], top: int | None, file: BinaryIO, suffix: str) -> None:
+def plot_diff(data: Data, top: int | None, file: BinaryIO, suffix: str) -> None:
     """Write a plot with one bar for each of the largest changes."""
     rows = largest(data["ops"], _DEFAULT_BARS if top is None else min(top or _MAX_BARS, _MAX_BARS))
     changes = [row["change_ns"] for row in rows]

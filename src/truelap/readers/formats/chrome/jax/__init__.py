@@ -20,12 +20,7 @@ from truelap.model.notes import Note
 from truelap.model.recording import KIND, Recording
 from truelap.readers.assemble import assemble
 from truelap.readers.events import Events
-from truelap.readers.formats.chrome.jax.spans import (
-    UNKNOWN_FUNCTION,
-    device_names,
-    host_spans,
-    work_spans,
-)
+from truelap.readers.formats.chrome.jax import spans
 from truelap.readers.json.batch import Wanted
 
 WANTED = Wanted(
@@ -54,10 +49,10 @@ def recognises(head: bytes) -> bool:
 
 def translate(events: Events) -> Recording:
     """Build the recording. Jitted functions, read-backs and compilation are the operators."""
-    host, work = _linked(host_spans(events), work_spans(events))
-    spans = pl.concat([host, work], how="diagonal_relaxed")
+    host, work = _linked(spans.host_spans(events), spans.work_spans(events))
+    joined = pl.concat([host, work], how="diagonal_relaxed")
     capped = _JSON_CAP - 1 <= len(events) <= _JSON_CAP
-    recording = assemble(events, spans, device_names(events, work))
+    recording = assemble(events, joined, spans.device_names(events, work))
     return recording.with_notes(_CAPPED) if capped else recording
 
 
@@ -128,7 +123,7 @@ def _match_key(name: str) -> str:
 def _name_bare_launches(host: pl.DataFrame, work: pl.DataFrame) -> pl.DataFrame:
     """Make an operator of each launch whose call began before the trace, named after its module."""
     modules = work.drop_nulls(["link", "module"]).unique("link").select("link", "module")
-    bare = (pl.col("function") == UNKNOWN_FUNCTION) & pl.col("module").is_not_null()
+    bare = (pl.col("function") == spans.UNKNOWN_FUNCTION) & pl.col("module").is_not_null()
     function = pl.col("module").str.strip_prefix("jit_").cast(pl.Categorical)
     return (
         host.join(modules, on="link", how="left", maintain_order="left")

@@ -8,19 +8,7 @@ import polars as pl
 from truelap.base.intervals import covered_within, union
 from truelap.model.fallbacks import CALLS
 from truelap.model.kinds import Kind
-from truelap.model.onnx.fallbacks import Node, judged
-from truelap.model.onnx.sessions import (
-    EVENTS,
-    FACTS_EVENT,
-    SESSIONS,
-    UNPROFILED,
-    Facts,
-    accelerators,
-    shapes_text,
-    short_provider,
-    tensors,
-    unavailable,
-)
+from truelap.model.onnx import sessions as onnx
 from truelap.model.recording import KIND, TRACKS, Recording, renamed
 from truelap.readers.assemble import assemble
 from truelap.readers.classify import work_kind
@@ -38,30 +26,30 @@ _WORKING_COLUMNS = ("row", "thread", "launch", "end_ns", "facts")
 
 def recognises(head: bytes) -> bool:
     """Return whether truelap wrote the profile, or it has the runtime's categories and names."""
-    is_ours = f'"traceEvents": [{{"name": "{FACTS_EVENT}"'.encode() in head[:200]
+    is_ours = f'"traceEvents": [{{"name": "{onnx.INFO_EVENT}"'.encode() in head[:200]
     return is_ours or bool(_CATEGORY.search(head) and _NAME.search(head))
 
 
 def translate(events: Events) -> Recording:
     """Find the nodes and the runs, tie device work to its node, and say what fell back."""
-    facts = flat.facts_of(events)
+    info = flat.session_info(events)
     origin = max(whole_number(events.header.get("baseTimeNanoseconds")), 0)
-    table, device_notes = flat.tie_to_nodes(flat.event_table(events, facts))
-    is_live = facts.since_ns is not None
+    table, device_notes = flat.tie_to_nodes(flat.event_table(events, info))
+    is_live = info.since_ns is not None
     if is_live:
-        table = table.filter(pl.col("start_ns") + origin >= facts.since_ns)
-    table, run_notes = runs.mark_counted(table, facts)
+        table = table.filter(pl.col("start_ns") + origin >= info.since_ns)
+    table, run_notes = runs.mark_counted(table, info)
     counted, notes = table.filter("counted"), (*run_notes, *device_notes)
     tables = {}
-    if not is_live and (rows := _fallback_rows(counted, facts)):
+    if not is_live and (rows := _fallback_rows(counted, info)):
         tables[CALLS] = pl.DataFrame(rows, infer_schema_length=None)
-    if not (table["category"] == UNPROFILED).all():
-        tables[SESSIONS] = runs.session_row(table, facts)
-        tables[EVENTS] = table.drop(_WORKING_COLUMNS).with_columns(pl.col("start_ns") + origin)
+    if not (table["category"] == onnx.UNPROFILED).all():
+        tables[onnx.SESSIONS] = runs.session_row(table, info)
+        tables[onnx.EVENTS] = table.drop(_WORKING_COLUMNS).with_columns(pl.col("start_ns") + origin)
     spans = _spans(counted, is_live=is_live)
     if spans.is_empty():
         return Recording(tables=tables, notes=(*events.notes, *notes))
-    names = dict(enumerate(map(short_provider, flat.async_providers(table))))
+    names = dict(enumerate(map(onnx.short_provider, flat.async_providers(table))))
     recording = assemble(events, spans, names)
     recording = replace(recording, tables={**recording.tables, **tables})
     if not is_live:
@@ -82,13 +70,11 @@ def _spans(table: pl.DataFrame, *, is_live: bool) -> pl.DataFrame:
         .then(pl.lit(Kind.OPERATOR.label))
         .when(IS_WORK)
         .then(work)
-        .when(IS_RUN | IS_CREATION | (pl.col("category") == UNPROFILED))
+        .when(IS_RUN | IS_CREATION | (pl.col("category") == onnx.UNPROFILED))
         .then(pl.lit((Kind.ANNOTATION if is_live else Kind.MODULE).label))
     )
-    inputs, outputs = (
-        renamed(table[f"{end}_type_shape"].fill_null(""), shapes_text)
-        for end in ("input", "output")
-    )
+    inputs = renamed(table["input_type_shape"].fill_null(""), onnx.shapes_text)
+    outputs = renamed(table["output_type_shape"].fill_null(""), onnx.shapes_text)
     spans = table.with_columns(inputs=inputs, outputs=outputs).select(
         "thread",
         "start_ns",
@@ -108,18 +94,18 @@ def _spans(table: pl.DataFrame, *, is_live: bool) -> pl.DataFrame:
     return pl.concat([spans.drop_nulls("kind"), flat.host_calls(table)], how="diagonal")
 
 
-def _fallback_rows(table: pl.DataFrame, facts: Facts) -> list[dict[str, object]]:
+def _fallback_rows(table: pl.DataFrame, info: onnx.SessionInfo) -> list[dict[str, object]]:
     """Return the fallback report's rows. A session that asked only for the CPU has none."""
-    if not accelerators(facts.providers or table["provider"].drop_nulls().unique()):
+    if not onnx.accelerators(info.providers or table["provider"].drop_nulls().unique()):
         # The failure itself was counted when the session was made. This is what it cost.
         ns = int(table["self_ns"].sum())
-        failures = [unavailable(*failure, facts.source) for failure in facts.unavailable.items()]
+        failures = [onnx.unavailable(*failure, info.source) for failure in info.unavailable.items()]
         return [replace(failure, calls=0, ns=ns).row() for failure in failures[:1]]
-    rows = judged(_nodes(table), facts).items()
+    rows = onnx.fallback_totals(_nodes(table), info).items()
     return [replace(row, calls=calls, ns=ns).row() for row, (calls, ns) in rows]
 
 
-def _nodes(table: pl.DataFrame) -> list[Node]:
+def _nodes(table: pl.DataFrame) -> list[onnx.Node]:
     """Return each node once, in running order, with its device's time where that is known."""
     nodes, work = table.filter(IS_NODE), table.filter(IS_WORK).sort("start_ns")
     device = work.group_by(row="launch").agg(device_ns=pl.col("duration_ns").sum())
@@ -139,6 +125,6 @@ def _nodes(table: pl.DataFrame) -> list[Node]:
         )
     )
     return [
-        Node(name, op, provider, calls, ns, tensors(inputs), tensors(outputs), size)
+        onnx.Node(name, op, provider, calls, ns, onnx.tensors(inputs), onnx.tensors(outputs), size)
         for name, op, provider, calls, ns, inputs, outputs, size in rows.iter_rows()
     ]

@@ -10,7 +10,7 @@ from truelap.base.intervals import NONE, Ints, Mask, Nest, sum_by
 from truelap.base.units import duration
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note
-from truelap.model.onnx.sessions import FACTS_EVENT, HAS_A_BODY, Facts, asynchronous, enqueue_only
+from truelap.model.onnx import sessions as onnx
 from truelap.model.recording import KIND, interned
 from truelap.readers.events import Events, ThreadAxis
 from truelap.readers.json.batch import ABSENT, Wanted
@@ -44,17 +44,17 @@ _MAX_SILENT_SKEW_NS = 5_000
 _NAME = pl.col("name").cast(pl.String)
 
 
-def facts_of(events: Events) -> Facts:
+def session_info(events: Events) -> onnx.SessionInfo:
     """Return what truelap added to the profile, if it was truelap that asked for it."""
-    for text in events["facts"][events.named(lambda name: name == FACTS_EVENT)]:
+    for text in events["facts"][events.named(lambda name: name == onnx.INFO_EVENT)]:
         try:
-            return msgspec.json.decode(events.texts[text], type=Facts)
+            return msgspec.json.decode(events.texts[text], type=onnx.SessionInfo)
         except (msgspec.DecodeError, IndexError):
             break
-    return Facts()
+    return onnx.SessionInfo()
 
 
-def event_table(events: Events, facts: Facts) -> pl.DataFrame:
+def event_table(events: Events, info: onnx.SessionInfo) -> pl.DataFrame:
     """Return a row for each event, in file order. `self_ns` is a node's time less its body's."""
     axis, label = ThreadAxis(events), events["label"]
     is_node = events.by_label(lambda cat, name: cat == "Node" and not name.endswith(_FENCES)) > 0
@@ -81,16 +81,16 @@ def event_table(events: Events, facts: Facts) -> pl.DataFrame:
         }
     )
     numbers = ("self_ns", "run", *WANTED.numbers)
-    return table.filter(pl.col("name") != FACTS_EVENT).with_columns(
+    return table.filter(pl.col("name") != onnx.INFO_EVENT).with_columns(
         *(pl.when(pl.col(key) != ABSENT).then(key) for key in numbers),
         op_name=pl.coalesce("op_name", "node"),
-        model=pl.lit(facts.model, pl.Categorical),
+        model=pl.lit(info.model, pl.Categorical),
     )
 
 
 def _parents(events: Events, axis: ThreadAxis, is_node: Mask) -> Ints:
     """Return the row of the Loop, If or Scan in whose body each node ran."""
-    controls = [place for place, text in enumerate(events.texts) if text in HAS_A_BODY]
+    controls = [place for place, text in enumerate(events.texts) if text in onnx.HAS_A_BODY]
     is_control = is_node & np.isin(events["op_name"], controls)
     nest, parent = axis.nest(np.flatnonzero(is_control)), np.full(len(events), NONE)
     # Times are cut to whole microseconds, so a body's last node can seem to end too late.
@@ -134,14 +134,15 @@ def _runs(events: Events, axis: ThreadAxis) -> Ints:
 
 def async_providers(table: pl.DataFrame) -> list[str]:
     """Return the asynchronous providers that ran a node."""
-    return asynchronous(table.filter(IS_NODE)["provider"].drop_nulls().unique(maintain_order=True))
+    providers = table.filter(IS_NODE)["provider"].drop_nulls().unique(maintain_order=True)
+    return onnx.asynchronous(providers)
 
 
 def tie_to_nodes(table: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
     """Add `launch`, the row of the node behind each piece of work, and put work on its clock."""
     work = table.filter(IS_WORK)
     if work.is_empty():
-        notes = [enqueue_only(provider) for provider in async_providers(table)]
+        notes = [onnx.enqueue_only(provider) for provider in async_providers(table)]
         return table.with_columns(launch=pl.lit(None, pl.Int64)), notes
     nodes = table.filter(IS_NODE, pl.col("provider").is_in(async_providers(table)))
     launches = pl.concat(

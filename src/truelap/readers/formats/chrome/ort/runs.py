@@ -7,7 +7,7 @@ import polars as pl
 
 from truelap.base.units import counted, duration
 from truelap.model.notes import Note
-from truelap.model.onnx.sessions import CPU, Facts, short_provider, stall_limit
+from truelap.model.onnx.sessions import CPU, SessionInfo, short_provider, stall_limit
 from truelap.readers.formats.chrome.ort.flat import IS_CREATION, IS_NODE, IS_RUN, IS_WORK
 
 _STALL_SLACK = 2.0
@@ -29,12 +29,12 @@ _SESSION = pl.Schema(
 )
 
 
-def mark_counted(table: pl.DataFrame, facts: Facts) -> tuple[pl.DataFrame, list[Note]]:
+def mark_counted(table: pl.DataFrame, info: SessionInfo) -> tuple[pl.DataFrame, list[Note]]:
     """Add the column `counted`. In a live program everything counts: it was the program's time."""
     notes = [_TRUNCATED] if (table["name"] == "profile_truncated").any() else []
-    if facts.since_ns is not None:
+    if info.since_ns is not None:
         return table.with_columns(counted=True), notes
-    left_out = facts.left_out
+    left_out = info.left_out
     if left_out is None:
         left_out = _stalled(table)
         notes += _run_notes(table, left_out)
@@ -44,17 +44,16 @@ def mark_counted(table: pl.DataFrame, facts: Facts) -> tuple[pl.DataFrame, list[
     return table.with_columns(counted=~(outside | skipped)), notes
 
 
-def session_row(table: pl.DataFrame, facts: Facts) -> pl.DataFrame:
+def session_row(table: pl.DataFrame, info: SessionInfo) -> pl.DataFrame:
     """Return the session's row: its creation and first run, apart from the runs after it."""
     runs = table.filter(IS_RUN).sort("run")
     later = runs.filter("counted", pl.col("run") > 0)["duration_ns"].to_list()
     used = table.filter(IS_NODE)["provider"].drop_nulls().unique(maintain_order=True)
+    cpu_last = sorted(info.providers or used, key=lambda name: name == CPU)
     creation = table.filter(IS_CREATION)["duration_ns"]
     row = (
-        facts.model,
-        ", ".join(
-            map(short_provider, sorted(facts.providers or used, key=lambda name: name == CPU))
-        ),
+        info.model,
+        ", ".join(map(short_provider, cpu_last)),
         creation.sum() if len(creation) else None,
         runs.filter(run=0)["duration_ns"].first(),
         runs["counted"].sum(),
