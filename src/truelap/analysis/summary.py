@@ -11,15 +11,9 @@ from truelap.analysis.core.analysis import Analysis, Table, largest_first
 from truelap.analysis.ranks.communication import COLLECTIVE_NOTES
 from truelap.analysis.tables.caveats import CAVEATS
 from truelap.analysis.tables.devices import DEVICES
-from truelap.analysis.tables.fallback_headline import fallback_headline
-from truelap.analysis.tables.fallbacks import FALLBACKS
+from truelap.analysis.tables.fallbacks import FALLBACKS, fallback_headline
 from truelap.analysis.tables.onnx import has_sessions, latency_headline
-from truelap.analysis.tables.operators import (
-    OPS,
-    OUTSIDE_OPERATORS,
-    TOTAL_NS,
-    WAITING_FOR_BACKWARD,
-)
+from truelap.analysis.tables.operators import OPS, TOTAL_NS, UNOWNED_ROWS
 from truelap.analysis.tables.scopes import LINE_NOT_RECORDED
 from truelap.analysis.tables.waits import WAITS, WAITS_ROW, waiter
 from truelap.analysis.view import View
@@ -56,7 +50,7 @@ def _busy_device(ops: pl.DataFrame, devices: pl.DataFrame) -> Iterator[str]:
 
 
 def _leader(ops: pl.DataFrame, waits: pl.DataFrame, total: int) -> Iterator[str]:
-    real = ops.filter(~pl.col("name").is_in([OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD]))
+    real = ops.filter(~pl.col("name").is_in(UNOWNED_ROWS))
     if real.is_empty():
         return
     lead = real.row(0, named=True)

@@ -16,7 +16,7 @@ from truelap.readers.many import Files, pieces_of
 from truelap.readers.paths import PathLike, expand
 from truelap.render.progress import progress_bar
 
-_FITS_AT_ONCE = 64 << 20
+_MAX_BYTES_AT_ONCE = 64 << 20
 _COMPRESSED = (".gz", ".pb", ".truelap")
 
 
@@ -54,6 +54,6 @@ def _analyse(
     ratios = [GZIP_RATIO if piece.path.suffix in _COMPRESSED else 1 for piece in pieces]
     unpacked = sum(piece.size * ratio for piece, ratio in zip(pieces, ratios, strict=True))
     many = Files(pieces, executor, progress)
-    if executor is None and unpacked <= _FITS_AT_ONCE:
+    if executor is None and unpacked <= _MAX_BYTES_AT_ONCE:
         return analyse(many.whole(), communication)
     return MergedAnalysis(many, communication)

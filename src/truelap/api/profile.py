@@ -131,7 +131,7 @@ class Profile(Result):
 
             write_archive(pack(with_snapshot(self._tables)), file)
         elif suffix == ".html":
-            from truelap.render.formats.html import profile_page
+            from truelap.render.formats.html.profile import profile_page
 
             file.write(profile_page(self._tables, View(**view)).encode())
         elif suffix in (".png", ".svg"):

@@ -91,7 +91,7 @@ class Result(ABC):
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:
         """Write the HTML page. A subclass adds the other kinds of file in its `_SUFFIXES`."""
-        from truelap.render.formats.html import result_page
+        from truelap.render.formats.html.result import result_page
 
         page = result_page(self._document(**view), self.to_dict(**view), self._inputs)
         file.write(page.encode())

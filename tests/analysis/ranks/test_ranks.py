@@ -82,7 +82,7 @@ def test_every_way_of_reading_gives_the_same(slow_rank_2, tmp_path_factory, monk
     assert "unreadable" in note_kinds(in_memory)
     with ThreadPoolExecutor(2) as executor:
         on_threads = truelap.load(slow_rank_2, executor=executor)
-    monkeypatch.setattr("truelap.api.load._FITS_AT_ONCE", 0)
+    monkeypatch.setattr("truelap.api.load._MAX_BYTES_AT_ONCE", 0)
     in_processes = truelap.load(slow_rank_2)
     saved = tmp_path_factory.mktemp("out") / "all.truelap"
     in_processes.save(saved)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 _BLOCKS = 10
-FEWEST_UNPAIRED = 3
+MIN_UNPAIRED = 3
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def unpaired_ratio(
     Neighbouring times rise and fall together, so the spread is that of a few long blocks.
     """
     ratio = float(centre(after) / centre(before))
-    if min(len(before), len(after)) < FEWEST_UNPAIRED:
+    if min(len(before), len(after)) < MIN_UNPAIRED:
         return Estimate(ratio)
     sides = [
         np.array([centre(block) for block in np.array_split(side, min(len(side), _BLOCKS))])

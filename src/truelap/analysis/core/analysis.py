@@ -111,12 +111,12 @@ class Analysis:
         return table.compute(self)
 
 
-def keep_ranks_apart(stacked: pl.DataFrame) -> pl.DataFrame:
+def keep_by_rank(stacked: pl.DataFrame) -> pl.DataFrame:
     """Merge a table by keeping each rank's rows as they are."""
     return stacked
 
 
-def sum_within_ranks(*keys: str) -> Callable[[pl.DataFrame], pl.DataFrame]:
+def sum_by_rank(*keys: str) -> Callable[[pl.DataFrame], pl.DataFrame]:
     """Merge a table by adding up the rows of one rank that have the same keys."""
     return lambda rows: rows.group_by("rank", *keys, maintain_order=True).sum().select(rows.columns)
 

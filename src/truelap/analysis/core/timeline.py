@@ -18,16 +18,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from truelap.base.intervals import (
-    NONE,
-    Ints,
-    Mask,
-    Nest,
-    among,
-    end_to_end,
-    extents,
-    latest_end_before,
-)
+from truelap.base import intervals
+from truelap.base.intervals import NONE, Ints, Mask, Nest
 from truelap.model.kinds import HOST_EVENTS, ROLES, WORK, Kind
 from truelap.model.recording import Recording, codes
 
@@ -44,8 +36,8 @@ class Timeline:
         self.spans, self.tracks = recording.spans, recording.tracks
         self.kind, self.track = codes(self.spans["kind"]), codes(self.spans["track"])
         start, end = self.spans["start_ns"].to_numpy(), self.spans["end_ns"].to_numpy()
-        first, last = extents(self.track, start, end, self.tracks.height)
-        self._shift = end_to_end(first, last)
+        first, last = intervals.extents(self.track, start, end, self.tracks.height)
+        self._shift = intervals.end_to_end(first, last)
         self._track_starts = first + self._shift
         self.start, self.end = self._shift[self.track], self._shift[self.track]
         self.start += start
@@ -53,15 +45,17 @@ class Timeline:
 
         self.part = codes(self.tracks["part"])
         used = np.flatnonzero(last - first + np.abs(first))
-        parts = extents(self.part[used], first[used], last[used], self.part.max(initial=-1) + 1)
-        self._to_part = end_to_end(*parts)[self.part] - self._shift
+        parts = intervals.extents(
+            self.part[used], first[used], last[used], self.part.max(initial=-1) + 1
+        )
+        self._to_part = intervals.end_to_end(*parts)[self.part] - self._shift
 
     def __len__(self) -> int:
         return len(self.kind)
 
     def rows(self, *kinds: Kind) -> Ints:
         """Return the rows of the spans of some kinds, in order."""
-        return np.flatnonzero(among(self.kind, kinds)).astype(np.int32)
+        return np.flatnonzero(intervals.among(self.kind, kinds)).astype(np.int32)
 
     def nest(self, *kinds: Kind) -> Nest:
         """Return an index that finds the innermost span of some kinds."""
@@ -84,7 +78,7 @@ class Timeline:
 
     def outermost(self, rows: Ints) -> Ints:
         """Return those of the spans that are inside no other of them."""
-        return np.compress(self.end[rows] > latest_end_before(self.end[rows]), rows)
+        return np.compress(self.end[rows] > intervals.latest_end_before(self.end[rows]), rows)
 
     def has_role(self, role: str) -> Mask:
         """Return, for each track, whether it has the role."""
@@ -125,7 +119,9 @@ class Timeline:
     def host_extents(self) -> tuple[Ints, Ints]:
         """For each track, the start of its first host event and the end of its last."""
         rows = self.rows(*HOST_EVENTS)
-        return extents(self.track[rows], self.start[rows], self.end[rows], self.tracks.height)
+        return intervals.extents(
+            self.track[rows], self.start[rows], self.end[rows], self.tracks.height
+        )
 
     @cached_property
     def operators(self) -> Nest:
@@ -147,7 +143,7 @@ class Timeline:
             return pl.DataFrame({"row": rows, "part": part, "link": link.gather(rows)})
 
         wanted = link.is_in(link.gather(self.work).drop_nulls().implode()).fill_null(False)
-        callers = np.flatnonzero(among(self.kind, HOST_EVENTS) & wanted.to_numpy())
+        callers = np.flatnonzero(intervals.among(self.kind, HOST_EVENTS) & wanted.to_numpy())
         pairs = linked(self.work).join(linked(callers), on=["part", "link"], suffix="_launch")
         return self._closest(pairs["row"].to_numpy(), pairs["row_launch"].to_numpy())
 

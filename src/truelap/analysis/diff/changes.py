@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from truelap.analysis.compare.confidence import FEWEST_UNPAIRED, Estimate, unpaired_ratio, verdict
+from truelap.analysis.compare.confidence import MIN_UNPAIRED, Estimate, unpaired_ratio, verdict
 from truelap.analysis.core.analysis import Analysis
-from truelap.analysis.diff.figures import Figures, per_step, whole
-from truelap.analysis.diff.steps import Steps
+from truelap.analysis.diff.figures import Figures, Steps, per_step, whole
 from truelap.analysis.summary import NOTES
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
@@ -57,7 +56,7 @@ def profile_changes(before: Analysis, after: Analysis, threshold: float) -> Data
         notes.append(Note("steps-on-one-side", message))
     if ratio.low is None:
         message = (
-            f"The noise is unknown: an interval needs {FEWEST_UNPAIRED} steps or runs on each "
+            f"The noise is unknown: an interval needs {MIN_UNPAIRED} steps or runs on each "
             "side. Mark them with truelap.step(), or use truelap.compare."
         )
         notes.append(Note("noise-unknown", message))

@@ -1,4 +1,4 @@
-"""Decides where each span goes on a timeline: on which line, and at what depth."""
+"""Lays out a timeline: the line and depth of each span, and the arrows between spans."""
 
 import heapq
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelap.base.intervals import Ints
+from truelap.analysis.core.attribution import Attribution
+from truelap.base.intervals import NONE, Ints
 from truelap.model.fallbacks import SPANS as FALLBACK_SPANS
 from truelap.model.kinds import ROLES
 from truelap.model.recording import SPANS, Recording
@@ -151,3 +152,31 @@ def _title(line: Mapping[str, Any]) -> str:
         return f"pool thread {line['nth']}" if is_hash else f"stream {number}"
     name = label.removeprefix(f"thread {tid}").strip(" ()")
     return f"{_ROLE_NAMES[role]} {tid}" + (f" ({name})" if name else "")
+
+
+def launch_flows(attribution: Attribution) -> pl.DataFrame:
+    """Return the span rows of each recorded launch (`tail`) and piece of its work (`head`)."""
+    timeline = attribution.timeline
+    launched = np.flatnonzero(timeline.launch != NONE)
+    return pl.DataFrame({"tail": timeline.launch[launched], "head": timeline.work[launched]})
+
+
+def wait_flows(attribution: Attribution) -> pl.DataFrame:
+    """Return the rows of work (`tail`) and the call that waited (`head`), with when it waited."""
+    timeline, charges = attribution.timeline, attribution.charges
+    start = timeline.recorded_time(charges.start)
+    return pl.DataFrame(
+        {
+            "tail": timeline.work[charges.work],
+            "head": attribution.blocking.span[charges.call],
+            "start_ns": start,
+            "end_ns": start + (charges.end - charges.start),
+        }
+    )
+
+
+def moved_calls(attribution: Attribution) -> pl.DataFrame:
+    """Return the times of each `span` that waited, or whose work was waited for."""
+    totals = attribution.totals
+    moved = np.flatnonzero((totals.waited_ns | totals.charged_ns)[: len(attribution.timeline)])
+    return totals.table(moved).with_columns(span=moved)

@@ -7,8 +7,7 @@ import polars as pl
 
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.timeline import NODE
-from truelap.analysis.drawing.flows import moved_calls, wait_flows
-from truelap.analysis.drawing.layout import Layout, lay_out, stacked
+from truelap.analysis.drawing.layout import Layout, lay_out, moved_calls, stacked, wait_flows
 from truelap.analysis.tables.operators import row_names
 from truelap.base.intervals import NONE, Ints, sum_by
 from truelap.base.units import counted, duration

@@ -6,28 +6,24 @@ import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Table
 from truelap.analysis.findings import (
-    compiling,
     fallback,
-    hidden_wait,
-    input_bound,
-    launch_bound,
-    pageable_copy,
-    start_up,
+    starved,
     straggler,
     uneven_steps,
-    unexplained_wait,
+    waits,
+    warm_up,
 )
 from truelap.analysis.findings.finding import Finding
 from truelap.analysis.tables.caveats import first_of_each
 
 RULES = (
-    hidden_wait.find,
-    input_bound.find,
-    launch_bound.find,
-    pageable_copy.find,
-    compiling.find,
-    start_up.find,
-    unexplained_wait.find,
+    waits.find_hidden,
+    starved.find_input,
+    starved.find_host,
+    waits.find_pageable,
+    warm_up.find_compiling,
+    warm_up.find_start_up,
+    waits.find_unexplained,
     uneven_steps.find,
 )
 """The rules that look at one rank at a time, and may use its spans."""

@@ -15,11 +15,10 @@ import polars as pl
 
 from truelap.analysis.core.activity import on_main
 from truelap.analysis.core.analysis import Analysis, largest_first
-from truelap.analysis.core.host_slices import OUTSIDE
+from truelap.analysis.core.attribution import OUTSIDE
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.ranks.communication import COLLECTIVES
-from truelap.analysis.ranks.matching import match
+from truelap.analysis.ranks.communication import COLLECTIVES, match
 from truelap.analysis.tables.operators import row_names
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import NONE, IntervalSet

@@ -6,14 +6,7 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.activity import named, on_main, times_of
-from truelap.analysis.core.analysis import (
-    Analysis,
-    Column,
-    Table,
-    Unit,
-    keep_ranks_apart,
-    sum_within_ranks,
-)
+from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, keep_by_rank, sum_by_rank
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.tables.caveats import note_table
 from truelap.analysis.tables.operators import row_names
@@ -33,6 +26,7 @@ COMMUNICATION = (
 _COMMUNICATES = r"^(record_param_comms|c10d::|_c10d_functional::|symm_mem::)"
 _ON_THE_HOST = r"^(gloo|mpi|ucc):"
 _MAX_COLLECTIVES = 5_000
+_WIDEST_SHIFT = 64
 
 
 def _communication_rows(analysis: Analysis) -> Ints:
@@ -123,16 +117,57 @@ def _rank_table(analysis: Analysis) -> pl.DataFrame:
     return analysis[RANK_TIMES].select("rank", pl.exclude("rank"))
 
 
+def match(collectives: pl.DataFrame) -> pl.DataFrame:
+    """Number each rank's collectives so that one `id` is one collective on every rank.
+
+    Those of one name and process group come in the same order everywhere. Recordings can
+    start at different ones, so each rank's are shifted until their ends keep step.
+    """
+    matched = []
+    for _, series in collectives.group_by("group", "name", maintain_order=True):
+        ranks = series.partition_by("rank", maintain_order=True)
+        reference = max(ranks, key=len)["end_ns"].to_numpy()
+        for rank in ranks:
+            shift = _shift(rank["end_ns"].to_numpy(), reference)
+            matched.append(rank.with_columns(turn=pl.int_range(pl.len()) + shift, of=len(ranks)))
+    if not matched:
+        return collectives.with_columns(id=0, length=0)
+    return (
+        pl.concat(matched)
+        .with_columns(
+            id=pl.struct("group", "name", "turn").rank("dense"),
+            length=pl.col("end_ns") - pl.col("start_ns"),
+        )
+        .filter(pl.len().over("id") == pl.col("of"), pl.col("of") > 1)
+    )
+
+
+def _shift(ends: Ints, reference: Ints) -> int:
+    """Return the position in the reference series at which a rank's first collective falls."""
+
+    def unsteadiness(shift: int) -> float:
+        first, last = max(shift, 0), min(shift + len(ends), len(reference))
+        if last - first < max(3, len(ends) // 2):
+            return np.inf
+        offsets = reference[first:last] - ends[first - shift : last - shift]
+        offsets = offsets - offsets[0]
+        return float(np.mean(np.abs(offsets - np.median(offsets))))
+
+    best = min(sorted(range(-_WIDEST_SHIFT, _WIDEST_SHIFT + 1), key=abs), key=unsteadiness)
+    # Regular steps fit nearly as well at any shift, so it takes a clear gain to move.
+    return best if 4 * unsteadiness(best) < unsteadiness(0) else 0
+
+
 _ROWS = Table("communication_rows", _communication_rows)
 _ALL_COLLECTIVES = Table("all_collectives", _collective_table)
 COLLECTIVES = Table(
     "collectives",
     lambda analysis: analysis[_ALL_COLLECTIVES].head(_MAX_COLLECTIVES),
-    merge=keep_ranks_apart,
+    merge=keep_by_rank,
     cached=True,
 )
 COLLECTIVE_NOTES = note_table("collective_notes", _cap_note)
-RANK_TIMES = Table("rank_times", _rank_times, merge=sum_within_ranks(), cached=True)
+RANK_TIMES = Table("rank_times", _rank_times, merge=sum_by_rank(), cached=True)
 RANKS = Table(
     "ranks",
     _rank_table,

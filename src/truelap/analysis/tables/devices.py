@@ -5,14 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.analysis import (
-    Analysis,
-    Column,
-    Table,
-    Unit,
-    largest_first,
-    sum_within_ranks,
-)
+from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, largest_first, sum_by_rank
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.tables.operators import CALLS, MAX, MEDIAN, row_names, view_table
 from truelap.analysis.tables.threads import WALL_NS
@@ -96,7 +89,7 @@ DEVICE_WORK = Table(
 DEVICES = Table(
     "devices",
     _device_table,
-    merge=sum_within_ranks("device", "name"),
+    merge=sum_by_rank("device", "name"),
     cached=True,
     key="devices",
     title="Devices",

@@ -8,17 +8,10 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, largest_first
-from truelap.analysis.core.attribution import Attribution, Totals
-from truelap.analysis.core.host_slices import BACKWARD, OUTSIDE, UNLAUNCHED
+from truelap.analysis.core.attribution import BACKWARD, OUTSIDE, UNLAUNCHED, Attribution, Totals
 from truelap.analysis.core.timeline import Timeline
-from truelap.base.intervals import (
-    Ints,
-    among,
-    covered_by_group,
-    in_batches,
-    median_and_max,
-    sum_by,
-)
+from truelap.base import intervals
+from truelap.base.intervals import Ints
 from truelap.model.kinds import MARKS, RUNTIME_CALLS, Kind
 from truelap.model.recording import codes, interned, renamed
 
@@ -26,6 +19,7 @@ OUTSIDE_OPERATORS = "[outside operators]"
 WAITING_FOR_BACKWARD = "[waiting for backward]"
 LAUNCH_NOT_RECORDED = "[launch not recorded]"
 
+UNOWNED_ROWS = [OUTSIDE_OPERATORS, WAITING_FOR_BACKWARD]
 FIGURES = ("host_ns", "self_ns", "device_ns", "waited_ns", "true_ns", "median_ns", "max_ns")
 
 CALLS = Column("calls", "calls", Unit.COUNT, "How many times it ran.")
@@ -126,7 +120,7 @@ def row_names(timeline: Timeline, owners: Ints) -> pl.Series:
         (RUNTIME_CALLS, lambda name: f"[{name}]"),
         (MARKS, lambda name: f"[in {without_step_number(name)}]"),
     ):
-        places = np.flatnonzero(among(kind, kinds))
+        places = np.flatnonzero(intervals.among(kind, kinds))
         offer(places, renamed(names.gather(owners[places]), bracket))
     return pl.concat(choices).gather(choice.astype(np.uint32))
 
@@ -145,19 +139,19 @@ def sum_calls(timeline: Timeline, calls: pl.DataFrame, keys: Sequence[str]) -> p
     group, size = _groups(calls, keys)
     counts = np.bincount(group, minlength=size)
     start = timeline.start[owner.clip(0)]
-    length = in_batches(
+    length = intervals.in_batches(
         lambda is_timed, rows, own: np.where(is_timed, timeline.lengths(rows), own),
         *(timed, owner, self_ns),
     )
-    median, most = median_and_max(group, length, counts)
+    median, most = intervals.median_and_max(group, length, counts)
     length *= timed
-    host = covered_by_group(group, start, np.add(start, length, out=length), size)
-    host += sum_by(group[~timed], self_ns[~timed], size)
+    host = intervals.covered_by_group(group, start, np.add(start, length, out=length), size)
+    host += intervals.sum_by(group[~timed], self_ns[~timed], size)
 
     example = np.zeros(size, np.int64)
     example[group] = np.arange(len(group), dtype=np.int32)
     used = np.flatnonzero(counts)
-    sums = {key: sum_by(group, calls[key].to_numpy(), size)[used] for key in FIGURES[1:5]}
+    sums = {key: intervals.sum_by(group, calls[key].to_numpy(), size)[used] for key in FIGURES[1:5]}
     table = calls.select(keys)[example[used]].cast(pl.String)
     figures = {"calls": counts[used], "host_ns": host[used], **sums}
     return largest_first(table.with_columns(**figures, median_ns=median, max_ns=most), "true_ns")

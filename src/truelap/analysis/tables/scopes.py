@@ -5,15 +5,19 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.attribution import Attribution, Totals
-from truelap.analysis.core.host_slices import BACKWARD, OUTSIDE, UNLAUNCHED, HostSlices
+from truelap.analysis.core.attribution import (
+    BACKWARD,
+    OUTSIDE,
+    UNLAUNCHED,
+    Attribution,
+    HostSlices,
+    Totals,
+)
 from truelap.analysis.core.locations import Locate
+from truelap.analysis.tables import operators
 from truelap.analysis.tables.operators import (
     LAUNCH_NOT_RECORDED,
     WAITING_FOR_BACKWARD,
-    call_table,
-    sum_calls,
-    view_table,
     without_step_number,
 )
 from truelap.base.intervals import NONE, Ints
@@ -99,10 +103,10 @@ def _table(
     spare = {it: name for it, name in spare.items() if totals.self_ns[it] or device_ns[it]}
     names.append(interned(list(spare.values()), np.arange(len(spare))))
     owners = np.append(rows, list(spare)).astype(np.int32)
-    calls = call_table(totals, owners, names).with_columns(timed=(owners >= 0) & timed)
-    return sum_calls(attribution.timeline, calls, ["name"])
+    calls = operators.call_table(totals, owners, names).with_columns(timed=(owners >= 0) & timed)
+    return operators.sum_calls(attribution.timeline, calls, ["name"])
 
 
-SCOPES = view_table("scope", _scope_table, "Scopes", "scope")
-MODULES = view_table("module", _module_table, "Modules", "module")
-LINES = view_table("line", _line_table, "Lines", "line")
+SCOPES = operators.view_table("scope", _scope_table, "Scopes", "scope")
+MODULES = operators.view_table("module", _module_table, "Modules", "module")
+LINES = operators.view_table("line", _line_table, "Lines", "line")

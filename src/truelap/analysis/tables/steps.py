@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.activity import device_busy, loading, named, on_main, times_of
-from truelap.analysis.core.analysis import Column, Table, Unit, keep_ranks_apart
+from truelap.analysis.core.analysis import Column, Table, Unit, keep_by_rank
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.ranks.communication import host_collectives
@@ -98,7 +98,7 @@ def _backward(timeline: Timeline, marks: Ints, operators: IntervalSet) -> Interv
 STEPS = Table(
     "steps",
     lambda analysis: _step_table(analysis.attribution),
-    merge=keep_ranks_apart,
+    merge=keep_by_rank,
     cached=True,
     key="steps",
     title="Steps",

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.analysis import Analysis, Table, sum_within_ranks
+from truelap.analysis.core.analysis import Analysis, Table, sum_by_rank
 from truelap.base.intervals import IntervalSet, extents, sum_by, union
 from truelap.model.kinds import HOST_EVENTS, WORK
 
@@ -46,11 +46,11 @@ def _with_numeric_ids(threads: pl.DataFrame) -> list[dict[str, object]]:
 THREADS = Table(
     "threads",
     _thread_table,
-    merge=sum_within_ranks("pid", "tid"),
+    merge=sum_by_rank("pid", "tid"),
     cached=True,
     key="threads",
     to_json=_with_numeric_ids,
 )
-WALLS = Table("walls", _wall_table, merge=sum_within_ranks(), cached=True)
+WALLS = Table("walls", _wall_table, merge=sum_by_rank(), cached=True)
 WALL_NS = Table("wall_ns", lambda analysis: int(analysis[WALLS]["wall_ns"].to_numpy().max()))
 """How long the longest rank was recorded for."""

@@ -16,8 +16,14 @@ import polars.selectors as cs
 
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.core.attribution import Attribution
-from truelap.analysis.drawing.flows import launch_flows, moved_calls, wait_flows
-from truelap.analysis.drawing.layout import FALLBACK, lay_out, stacked
+from truelap.analysis.drawing.layout import (
+    FALLBACK,
+    launch_flows,
+    lay_out,
+    moved_calls,
+    stacked,
+    wait_flows,
+)
 from truelap.analysis.tables.caveats import CAVEATS
 from truelap.analysis.view import View
 from truelap.model.excerpt import excerpt, window_of

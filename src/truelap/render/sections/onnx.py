@@ -13,16 +13,7 @@ from truelap.analysis.view import View
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration, share, size
 from truelap.model.onnx.sessions import SESSIONS, shape_text, short_provider
-from truelap.render.document import (
-    Block,
-    Bullets,
-    Document,
-    Paragraph,
-    Row,
-    Table,
-    more_rows,
-    time_cell,
-)
+from truelap.render.document import Bullets, Document, Paragraph, Row, Table, more_rows, time_cell
 
 _TOP = 30
 _TOP_BESIDE_TYPES = 5
@@ -36,7 +27,7 @@ def onnx_blocks(analysis: Analysis, view: View) -> Document:
     first_runs = list(_first_runs(analysis, view))
     if SESSIONS not in recording.tables:
         return first_runs or ([Paragraph(_NO_NODES)] if view.by == "node" else [])
-    about: list[Block]
+    about: Document
     if measured := recording.metadata.get("onnx"):
         about = [_latency(measured), _setup(measured), _inputs(measured, view)]
     else:
@@ -143,7 +134,7 @@ def _sessions(sessions: pl.DataFrame, view: View) -> Table:
     )
 
 
-def _nodes(analysis: Analysis, view: View) -> Iterator[Block]:
+def _nodes(analysis: Analysis, view: View) -> Iterator[Table]:
     if view.by == "node":
         nodes, order = rows_of(analysis, view), view.sort or "true"
         shown = nodes[: view.limit(_TOP)]
@@ -181,7 +172,7 @@ def _nodes(analysis: Analysis, view: View) -> Iterator[Block]:
     )
 
 
-def _first_runs(analysis: Analysis, view: View) -> Iterator[Block]:
+def _first_runs(analysis: Analysis, view: View) -> Iterator[Table]:
     by_node = view.by == "node"
     found = analysis[FIRST_RUN_NODES]
     for (model,), nodes in found.group_by("model", maintain_order=True):

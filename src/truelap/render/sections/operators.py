@@ -86,7 +86,7 @@ def wait_blocks(analysis: Analysis, view: View) -> Document:
     rest = waits.slice(len(shown))
     left_out = f"{counted(rest.height, 'more wait')}, {_sum(rest, 'blocked_ns')} blocked in all."
     footer = left_out if rest.height else ""
-    return [table_block(WAITS.title, WAITS.columns, shown, _wait_details, footer)] if shown else []
+    return [table_block(WAITS.title, WAITS.columns, shown, wait_details, footer)] if shown else []
 
 
 def _details(record: Record) -> list[str]:
@@ -97,7 +97,8 @@ def _details(record: Record) -> list[str]:
     return [short_name(record[key], 150) for key in ("shape", "text") if record.get(key)]
 
 
-def _wait_details(wait: Record) -> list[str]:
+def wait_details(wait: Record) -> list[str]:
+    """Return the lines under a wait: its inner calls, its line, and whose work it awaited."""
     inner = whole_stack(wait)[1:]
     details = [f"in {' > '.join(map(short_name, inner))}"] if inner else []
     if wait["source"]:

@@ -10,14 +10,12 @@ from truelap.analysis.core.analysis import Analysis, Column, Unit, largest_first
 from truelap.analysis.tables.waits import WAITS, whole_stack
 from truelap.analysis.view import View
 from truelap.base.names import short_name, short_path
-from truelap.base.units import counted, duration
 from truelap.render.formats.html.sections import Cell, Grid, GridRow
-from truelap.render.sections.operators import display_records
+from truelap.render.sections.operators import display_records, wait_details
 from truelap.render.sections.table import Record, cell
 
 Site = tuple[object, ...]
 
-_TOP_CAUSES = 3
 _LONGEST_PATH = 56
 
 
@@ -53,9 +51,9 @@ def wait_grid(analysis: Analysis, spans: Mapping[Site, int]) -> Grid:
     longest = max((wait["blocked_ns"] for wait in waits), default=0) or 1
     rows = []
     for wait in waits:
-        outermost, *inner = whole_stack(wait)
+        outermost = whole_stack(wait)[0]
         cells = _cells(columns, wait, {"waited_ns": wait["waited_ns"] / longest})
-        rows.append(GridRow(outermost, cells, _wait_details(wait, inner), spans.get(site_of(wait))))
+        rows.append(GridRow(outermost, cells, wait_details(wait), spans.get(site_of(wait))))
     return _grid(WAITS.title, [name, *columns], rows, "waited_ns")
 
 
@@ -97,15 +95,3 @@ def _end_of(source: str) -> str:
     """Return the end of a long path, which would otherwise take three lines of every row."""
     path = short_path(source)
     return path if len(path) <= _LONGEST_PATH else str(PurePath("…", *PurePath(path).parts[-2:]))
-
-
-def _wait_details(wait: Record, inner: Sequence[str]) -> list[str]:
-    causes = [f"{short_name(it['op'])} ({duration(it['ns'])})" for it in wait["on"][:_TOP_CAUSES]]
-    if others := len(wait["on"][_TOP_CAUSES:]):
-        causes.append(counted(others, "other"))
-    parts = {
-        "in": " > ".join(map(short_name, inner)),
-        "at": short_path(wait["source"] or ""),
-        "for": ", ".join(causes),
-    }
-    return [f"{word} {text}" for word, text in parts.items() if text]

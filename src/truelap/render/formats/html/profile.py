@@ -1,15 +1,16 @@
-"""A profile's HTML page."""
+"""A profile's HTML page, and the data of its timeline, which `spans.js` reads."""
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from truelap.analysis.catalogue import TABLES
 from truelap.analysis.core.analysis import Analysis
-from truelap.analysis.drawing.apparent_time import apparent_time_table
-from truelap.analysis.drawing.flame import flame
+from truelap.analysis.drawing.charts import apparent_time_table, flame
+from truelap.analysis.drawing.layout import FALLBACK
 from truelap.analysis.drawing.visible_spans import VisibleSpans, visible_spans
 from truelap.analysis.findings import FINDINGS
 from truelap.analysis.summary import NOTES, SUMMARY, hints
@@ -18,13 +19,13 @@ from truelap.analysis.tables.operators import OPS, TOTAL_NS
 from truelap.analysis.tables.threads import THREADS, WALL_NS
 from truelap.analysis.tables.waits import WAITS, wait_sites
 from truelap.analysis.view import View
-from truelap.base.names import short_path
+from truelap.base.names import short_name, short_path
 from truelap.base.units import duration, share
-from truelap.render.document import notes_block
+from truelap.model.kinds import RUNTIME_CALLS, SCOPES, WORK, Kind
+from truelap.render.document import notes_block, visible
 from truelap.render.formats.html.grids import Site, site_of, view_grids, wait_grid
 from truelap.render.formats.html.page import fill
 from truelap.render.formats.html.sections import Section, facts_section, grid_section, sections_of
-from truelap.render.formats.html.timeline import legend, timeline_data
 from truelap.render.profile import PAGE_SECTIONS, section_blocks
 
 _SCRIPTS = ("flame.js", "spans.js", "painter.js", "inspector.js", "timeline.js", "gestures.js")
@@ -32,18 +33,35 @@ _MAX_BOXES = 2_000
 _INTERPRETERS_FOLDER = re.compile(r"^\S*[/\\](?=python[\w.]* )")
 _SHOWN_AS_TABLES = dict.fromkeys(table.name for table in TABLES)
 _NO_TIMELINE = "There are too many spans for one timeline. Report on a few ranks to see theirs."
+_LONGEST_DETAIL = 300
+_FAMILIES = {
+    Kind.OPERATOR.label: "own",
+    **{kind.label: "scope" for kind in SCOPES},
+    **{kind.label: "runtime" for kind in RUNTIME_CALLS},
+    **{kind.label: "work" for kind in WORK},
+    FALLBACK: "fallback",
+}
+"""The colour of each kind of span, by its name in the style sheet."""
+_MEANINGS = {
+    "own": "operator",
+    "scope": "scope",
+    "runtime": "runtime call",
+    "wait": "wait",
+    "work": "device work",
+    "fallback": "fallback",
+}
 
 
 def profile_page(analysis: Analysis, view: View) -> str:
     """Return the page. It has every row, so `view` only picks the first table and its order."""
-    visible, worst_calls = _visible_spans(analysis)
+    drawn, worst_calls = _visible_spans(analysis)
     grids = view_grids(analysis, view)
     leading = [grids.pop(by) for by in dict.fromkeys([view.by, "op"]) if by in grids]
     waits = wait_grid(analysis, worst_calls)
     whole = View(view.by, top=0)
     sections = [
         *_opening(analysis),
-        *_timeline(analysis, visible),
+        *_timeline(analysis, drawn),
         *(section for grid in (*leading, waits) for section in grid_section(grid)),
         *sections_of(section_blocks(analysis, whole, PAGE_SECTIONS)),
         *_flame(analysis),
@@ -68,9 +86,9 @@ def _visible_spans(analysis: Analysis) -> tuple[VisibleSpans | None, dict[Site, 
         return None, {}
     sites = wait_sites(analysis.attribution)
     worst = sites["worst"].to_numpy()
-    visible = visible_spans(analysis.recording, analysis.attribution, wanted=worst)
-    places = visible.places[worst].tolist() if visible else []
-    return visible, dict(zip(map(site_of, sites.to_dicts()), places, strict=True))
+    drawn = visible_spans(analysis.recording, analysis.attribution, wanted=worst)
+    places = drawn.places[worst].tolist() if drawn else []
+    return drawn, dict(zip(map(site_of, sites.to_dicts()), places, strict=True))
 
 
 def _subject(analysis: Analysis) -> str:
@@ -127,16 +145,16 @@ def _apparent_time(analysis: Analysis) -> Iterator[Section]:
         yield Section("Apparent and true time", "apparent_time", content)
 
 
-def _timeline(analysis: Analysis, visible: VisibleSpans | None) -> Iterator[Section]:
+def _timeline(analysis: Analysis, drawn: VisibleSpans | None) -> Iterator[Section]:
     if not analysis.has_timeline:
         yield Section("", "paragraph", _NO_TIMELINE)
-    elif visible:
+    elif drawn:
         content = {
-            "data": timeline_data(visible),
-            "legend": legend(visible),
-            "ranks": np.unique(visible.lines["rank"]).tolist(),
-            "has_waits": bool(visible.waits.height),
-            "notes": [note.message for note in visible.notes],
+            "data": _timeline_data(drawn),
+            "legend": _legend(drawn),
+            "ranks": np.unique(drawn.lines["rank"]).tolist(),
+            "has_waits": bool(drawn.waits.height),
+            "notes": [note.message for note in drawn.notes],
         }
         yield Section("Timeline", "timeline", content)
 
@@ -152,3 +170,50 @@ def _flame(analysis: Analysis) -> Iterator[Section]:
             "left_out": len(boxes) - len(widest),
         }
         yield Section("Flame view", "flame", content)
+
+
+def _legend(drawn: VisibleSpans) -> dict[str, str]:
+    """Return the meaning of each colour that the timeline uses."""
+    used = {_FAMILIES[kind] for kind in drawn.spans["kind"].unique()}
+    used |= {"wait"} if drawn.waits.height else set()
+    return {family: meaning for family, meaning in _MEANINGS.items() if family in used}
+
+
+def _timeline_data(drawn: VisibleSpans) -> dict[str, Any]:
+    """Return the timeline's data. Starts are differences, which compress far better."""
+    spans = drawn.spans
+    labels = spans.select("name", "kind", "detail").unique(maintain_order=True)
+    label = spans.join(
+        labels.with_row_index("label"), on=labels.columns, nulls_equal=True, maintain_order="left"
+    )["label"]
+    names = labels["name"].unique(maintain_order=True).cast(pl.String).to_list()
+    place_of_name = {name: place for place, name in enumerate(names)}
+    start = spans["start_ns"].to_numpy()
+    waits = drawn.waits.to_dict(as_series=False)
+    return {
+        "lines": [
+            line | {"group": visible(line["group"]), "title": visible(line["title"])}
+            for line in drawn.lines.select(
+                "group", "title", "rank", "role", "tiers", "is_frames"
+            ).to_dicts()
+        ],
+        "names": [[visible(name), _shown(name)] for name in names],
+        "labels": [
+            [place_of_name[name], kind, _FAMILIES[kind], _shown(detail or "", _LONGEST_DETAIL)]
+            for name, kind, detail in labels.iter_rows()
+        ],
+        "tier_sizes": np.bincount(spans["tier"], minlength=drawn.lines["tiers"].sum()).tolist(),  # type: ignore[arg-type]
+        "label": label.to_list(),
+        "step": np.diff(start, prepend=0).tolist(),
+        "length": (spans["end_ns"].to_numpy() - start).tolist(),
+        "moved": drawn.moved.to_dict(as_series=False),
+        "launches": drawn.launches.to_dict(as_series=False),
+        "waits": waits | {"op": [list(map(_shown, ops or ())) for ops in waits["op"]]},
+        "charges": drawn.charges.to_dict(as_series=False),
+        "density": drawn.density.to_dict(as_series=False),
+        "bin_ns": drawn.bin_ns,
+    }
+
+
+def _shown(text: str, width: int = 80) -> str:
+    return short_name(visible(text), width)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from truelap.base.units import duration
-from truelap.render.document import Block, Bullets, Paragraph, Table, time_cell, visible
+from truelap.render.document import Block, Bullets, Paragraph, Table, visible
 from truelap.render.formats.html.page import templates
 
 SortKey = float | str | None
@@ -104,11 +104,6 @@ def facts_section(title: str, facts: Mapping[str, Any]) -> list[Section]:
     shown = {key.replace("_", " "): _as_words(key, value) for key, value in facts.items()}
     shown = {key: value for key, value in shown.items() if value}
     return [Section(title, "facts", shown)] if shown else []
-
-
-def duration_cell(ns: int | None, fill: float | None = None) -> Cell:
-    """Return the cell of a duration, which sorts by its exact value."""
-    return Cell(time_cell(ns), ns, fill)
 
 
 def _grid_of(table: Table) -> Grid:

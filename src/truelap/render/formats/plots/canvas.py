@@ -1,16 +1,18 @@
 """The style and helpers that all plots share. The user's own Matplotlib settings stay untouched."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import matplotlib
+import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from truelap.base.names import short_name
-from truelap.base.units import duration
+from truelap.base.units import duration, share
 from truelap.errors import TruelapWarning
 from truelap.render.document import visible
 
@@ -54,3 +56,26 @@ def _repeat_warnings(texts: list[str], suffix: str) -> None:
     for message in dict.fromkeys(advice if text.startswith("Glyph ") else text for text in texts):
         if message != advice or suffix != ".svg":
             warnings.warn(message, TruelapWarning, stacklevel=1)
+
+
+def duration_bars(
+    axes: Axes,
+    names: Sequence[str],
+    times: Sequence[int],
+    total: int,
+    colour: str | Sequence[str],
+    width: int = 40,
+) -> None:
+    """Draw a bar for each time. They go by position, since two names may shorten alike."""
+    places = range(len(names))
+    texts = [f"{duration(ns)}, {share(ns, total)}" for ns in times]
+    axes.bar_label(axes.barh(places, times, color=colour), texts, padding=3)
+    axes.set_yticks(places, [label(name, width) for name in names])
+    axes.set(xlim=(0, max(*times, 1) * 1.3), ylim=(len(names) - 0.4, -0.6))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter(time_ticks())
+
+
+def shown_of(shown: pl.DataFrame, everything: pl.DataFrame) -> str:
+    """Return the end of a title that says how many of the rows are drawn, if not all are."""
+    return f" ({shown.height} of {everything.height:,})" if shown.height < everything.height else ""

@@ -10,8 +10,7 @@ from truelap.analysis.tables.operators import TOTAL_NS
 from truelap.analysis.view import View
 from truelap.model.onnx.sessions import short_provider
 from truelap.render.document import visible
-from truelap.render.formats.plots.bars import duration_bars, shown_of
-from truelap.render.formats.plots.canvas import COLOURS, label
+from truelap.render.formats.plots.canvas import COLOURS, duration_bars, label, shown_of
 
 
 def node_panel(part: SubFigure, analysis: Analysis, view: View, rows: pl.DataFrame) -> None:

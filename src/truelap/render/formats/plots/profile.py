@@ -17,8 +17,7 @@ from truelap.analysis.tables.onnx import MEASURED, NODE_COUNTS, NODES, latency_h
 from truelap.analysis.view import View
 from truelap.base.units import counted
 from truelap.render.document import visible
-from truelap.render.formats.plots.bars import duration_bars, shown_of
-from truelap.render.formats.plots.canvas import COLOURS, drawing
+from truelap.render.formats.plots.canvas import COLOURS, drawing, duration_bars, shown_of
 from truelap.render.formats.plots.onnx import node_panel
 from truelap.render.sections.operators import share_base
 

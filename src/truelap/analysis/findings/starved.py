@@ -1,4 +1,4 @@
-"""Finds a device that idles between many tiny kernels."""
+"""Finds a device that starves, because the host is loading data or doing something else."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _LONGEST_GAP_NS = 1_000_000
 """After a longer gap, the host was doing something other than launching the next kernel."""
 
 
-def find(analysis: Analysis) -> Iterator[Finding]:
+def find_host(analysis: Analysis) -> Iterator[Finding]:
     """Yield a finding if the gaps between kernels are longer than the kernels."""
     timeline = analysis.attribution.timeline
     kernels = timeline.rows(Kind.KERNEL)
@@ -38,3 +38,20 @@ def find(analysis: Analysis) -> Iterator[Finding]:
             "Launch fewer, larger kernels: a bigger batch, torch.compile or jax.jit, CUDA graphs.",
             cost_ns=idle,
         )
+
+
+def find_input(analysis: Analysis) -> Iterator[Finding]:
+    """Yield a finding if much loading is not overlapped by device work."""
+    timeline = analysis.attribution.timeline
+    busy, load = device_busy(timeline), loading(timeline)
+    idle = (load - busy).ns
+    if not matters(idle, analysis[WALL_NS], 0.15 if busy.ns else 0.3):
+        return
+    yield Finding(
+        "input-bound",
+        f"{'The device sat idle' if busy.ns else 'The program did nothing else'} for "
+        f"{duration(idle)} while data loaded, {share(idle, analysis[WALL_NS])} of the time.",
+        "Load ahead in more workers (the DataLoader's num_workers, with persistent_workers), "
+        "or do less to each sample.",
+        cost_ns=idle,
+    )

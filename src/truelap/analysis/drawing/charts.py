@@ -1,19 +1,72 @@
-"""The tree of scopes by true time, which the flame view draws."""
+"""The data of the page's two charts: apparent time beside true time, and the flame view."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
-from truelap.analysis.core.attribution import Attribution
-from truelap.analysis.core.host_slices import OUTSIDE, UNLAUNCHED
+from truelap.analysis.core.attribution import OUTSIDE, UNLAUNCHED, Attribution
 from truelap.analysis.core.timeline import Timeline
-from truelap.analysis.tables.operators import LAUNCH_NOT_RECORDED, without_step_number
+from truelap.analysis.tables.operators import (
+    LAUNCH_NOT_RECORDED,
+    UNOWNED_ROWS,
+    without_step_number,
+)
 from truelap.analysis.tables.scopes import GROUPING, OUTSIDE_SCOPES, scope_totals
+from truelap.analysis.tables.waits import WAITS_ROW
 from truelap.base.intervals import NONE, Ints, Nest
 from truelap.model.recording import renamed
 
 EVERYTHING = "all"
+_LEADERS = 8
+_SMALLEST_SHARE = 0.002
+_NOTABLE_SHARE = 0.03
+"""Nearly every wait has an unexplained sliver, which is left in `own_ns`."""
+
+
+def apparent_time_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
+    """Return the operators that lead by self time or by true time.
+
+    Both times include `own_ns` and `unexplained_ns`. Self time adds `waited_ns`, and true time adds
+    `charged_ns`. `cause` is the operator for which a row waited longest.
+    """
+    size = pl.max_horizontal("self_ns", "true_ns")
+    leaders = (
+        ops.filter(~pl.col("name").is_in(UNOWNED_ROWS))
+        .filter(size > _SMALLEST_SHARE * size.max())
+        .sort(size, "name", descending=[True, False])
+        .head(_LEADERS)
+    )
+    waits = waits.with_columns(name=WAITS_ROW)
+    kept = pl.col("self_ns") - pl.col("waited_ns")
+    unexplained = pl.min_horizontal(pl.col("unexplained_ns").fill_null(0), kept)
+    unexplained = unexplained * (unexplained > _NOTABLE_SHARE * size.max())
+    by_waiter = waits.group_by("name").agg(pl.sum("unexplained_ns"))
+    return (
+        leaders.join(by_waiter, on="name", how="left", maintain_order="left")
+        .select(
+            *("name", "self_ns", "true_ns", "waited_ns"),
+            own_ns=kept - unexplained,
+            unexplained_ns=unexplained,
+            charged_ns=pl.col("true_ns") - kept,
+        )
+        .join(_causes(waits), on="name", how="left", maintain_order="left")
+    )
+
+
+def _causes(waits: pl.DataFrame) -> pl.DataFrame:
+    return (
+        waits.filter(pl.col("waited_ns") > 0)
+        .select("on", "name")
+        .explode("on")
+        .unnest("on")
+        .group_by("name", "op")
+        .agg(pl.col("ns").sum())
+        .sort("ns", "op", descending=[True, False])
+        .group_by("name")
+        .agg(cause=pl.col("op").first(), other_causes=pl.len() - 1)
+    )
 
 
 @dataclass(eq=False)

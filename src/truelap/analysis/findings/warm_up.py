@@ -1,21 +1,24 @@
-"""Finds compilation, and repeated compilation, inside the recorded range."""
+"""Finds the costs that a warmed-up program does not have: compiling, and the device's start-up."""
 
 from collections.abc import Iterator
 
+import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import times_of
+from truelap.analysis.core.activity import device_busy, times_of
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.names import short_name
-from truelap.base.units import duration, share
+from truelap.base.units import counted, duration, share
 from truelap.model.kinds import COMPILE, Kind
 
 _MIN_COMPILATIONS = 3
+_SETTING_UP_NS = 50_000_000
+"""A runtime call this long that waits for no work is making a context or loading a library."""
 
 
-def find(analysis: Analysis) -> Iterator[Finding]:
+def find_compiling(analysis: Analysis) -> Iterator[Finding]:
     """Yield `recompile` for each function that keeps compiling, and `compile` for the rest."""
     timeline = analysis.attribution.timeline
     rows = timeline.rows(Kind.OPERATOR)
@@ -55,3 +58,24 @@ def find(analysis: Analysis) -> Iterator[Finding]:
             "Warm up before the measured range, or keep a compilation cache between runs.",
             cost_ns=once,
         )
+
+
+def find_start_up(analysis: Analysis) -> Iterator[Finding]:
+    """Yield a finding if a few very long runtime calls, which wait for no work, take much time."""
+    timeline = analysis.attribution.timeline
+    calls = timeline.rows(Kind.RUNTIME, Kind.LAUNCH, Kind.ALLOC, Kind.FREE)
+    calls = calls[timeline.lengths(calls) >= _SETTING_UP_NS]
+    calls = np.setdiff1d(calls, analysis.attribution.blocking.span)
+    ns = (times_of(timeline, calls) - device_busy(timeline)).ns
+    if not matters(ns, analysis[WALL_NS], 0.1):
+        return
+    longest = calls[[timeline.lengths(calls).argmax()]]
+    yield Finding(
+        "start-up",
+        f"{counted(len(calls), 'runtime call')}, led by {timeline.column('name', longest)[0]}, "
+        f"took {duration(ns)} with the device idle, as when it is being set up. That inflates "
+        "the operators that made them.",
+        "Run a few steps before the measured range.",
+        cost_ns=ns,
+        source=analysis.attribution.locations.sources(longest)[0],
+    )
