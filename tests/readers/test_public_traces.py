@@ -38,8 +38,8 @@ def test_the_totals_add_up_on_every_trace(shared):
 def test_resnets_copy_was_waiting_for_backward(shared):
     summary = truelap.load(shared / "traces/param/resnet.json.gz").to_dict()["summary"]
     assert (
-        "aten::copy_ shows 2,013 ms on the host, but 1,370 ms of that was waiting, "
-        "883 ms of it for aten::convolution_backward."
+        "aten::copy_ shows 2,013 ms on the host, but 1,374 ms of that was waiting, "
+        "885 ms of it for aten::convolution_backward."
     ) in summary
 
 

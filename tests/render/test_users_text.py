@@ -45,6 +45,11 @@ def profile_with(names):
     return trace.load()
 
 
+def whole(result):
+    """The view in which a result shows every name."""
+    return {"top": 0} if isinstance(result, truelap.Profile) else {}
+
+
 @pytest.fixture
 def results(monkeypatch):
     machine = Machine(monkeypatch)
@@ -85,7 +90,7 @@ def test_in_a_terminal_with_colours(results, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     for result in results:
-        terminal.show(result._document(), screen := io.StringIO())
+        terminal.show(result._document(**whole(result)), screen := io.StringIO())
         text, styles = re.subn(r"\x1b\[(?:0|1|2|4|1;36|1;4)m", "", screen.getvalue())
         assert styles
         assert text.replace("\n", "").isprintable()
@@ -105,7 +110,7 @@ def inline_parts(markdown):
 
 def test_in_markdown(results):
     for result in results:
-        parts = inline_parts(result.render("markdown"))
+        parts = inline_parts(result.render("markdown", **whole(result)))
         assert all([("text", visible(name))] in parts for name in NAMES)
 
 

@@ -38,6 +38,14 @@ class Trace:
         args = {"device": device, "stream": stream, "correlation": link}
         return self.add(cat, name, start, end, pid=device, tid=stream, **args)
 
+    def record(self, kind, link, at, stream=7, event=(-1, -1), device=0):
+        """A `cuda_sync` record. An `event` is its stream and the id of its recording call."""
+        waits_on = dict(
+            zip(("wait_on_stream", "wait_on_cuda_event_record_corr_id"), event, strict=True)
+        )
+        args = {"device": device, "stream": stream, "correlation": link, **waits_on}
+        return self.add("cuda_sync", kind, at, at + 1, pid=device, tid=stream, **args)
+
     def launch(self, op, at, runs, *, tid=PID, **work):
         """An operator of 10 µs, whose kernel `runs` from one time to another."""
         self.op(op, at, at + 10, tid=tid)
@@ -98,6 +106,12 @@ def assert_balanced(data):
     for op in ops:
         assert 0 <= op["waited_ns"] <= op["self_ns"] <= op["host_ns"], op
         assert op["true_ns"] >= 0, op
+    walls = {it["rank"]: it["wall_ns"] for it in data["ranks"]}
+    for row in data["budget"]:
+        parts = [ns for key, ns in row.items() if key.endswith("_ns")]
+        assert min(parts) >= 0
+        assert sum(parts) == walls.get(row["rank"], data["wall_ns"]), row
+    assert sum(it["device_ns"] for it in data["classes"]) == sum(op["device_ns"] for op in ops)
     for wait in data["waits"]:
         assert sum(cause["ns"] for cause in wait["on"]) == wait["waited_ns"]
         assert 0 <= wait["unexplained_ns"] <= wait["blocked_ns"] - wait["waited_ns"]

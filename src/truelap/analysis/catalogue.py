@@ -8,6 +8,7 @@ from truelap.analysis import findings
 from truelap.analysis.core.analysis import Analysis, Table, largest_first
 from truelap.analysis.ranks import communication
 from truelap.analysis.tables import (
+    budget,
     caveats,
     devices,
     fallbacks,
@@ -15,6 +16,7 @@ from truelap.analysis.tables import (
     onnx,
     operators,
     scopes,
+    setup,
     steps,
     threads,
     waits,
@@ -23,11 +25,18 @@ from truelap.analysis.view import View
 
 TABLES: tuple[Table[Any], ...] = (
     threads.WALLS,
+    waits.WAIT_SITES,
+    budget.STEADY_TIMES,
+    setup.SETUP,
+    communication.COLLECTIVE_TIMES,
     caveats.CAVEATS,
     communication.RANK_TIMES,
     communication.COLLECTIVES,
     communication.COLLECTIVE_NOTES,
     findings.RANK_FINDINGS,
+    budget.BOUND,
+    budget.BUDGET,
+    devices.CLASS_TIMES,
     devices.DEVICE_WORK,
     devices.DEVICES,
     threads.THREADS,
@@ -38,6 +47,7 @@ TABLES: tuple[Table[Any], ...] = (
     fallbacks.FALLBACKS,
     steps.STEPS,
     communication.RANKS,
+    communication.COMMUNICATION_SUMMARY,
     findings.FINDINGS,
     *onnx.ONNX_TABLES,
     fallbacks.FALLBACK_LINES,
@@ -56,5 +66,5 @@ VIEWS: dict[str, Table[pl.DataFrame]] = {table.by: table for table in TABLES if 
 
 def rows_of(analysis: Analysis, view: View) -> pl.DataFrame:
     """Return every row of the view's main table, in the view's order."""
-    rows = analysis[VIEWS[view.by]]
+    rows = analysis[VIEWS[view.grouping]]
     return largest_first(rows, view.column) if view.column else rows

@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
 from itertools import starmap
 
 import polars as pl
 
+from truelap.analysis import verdict
 from truelap.analysis.catalogue import VIEWS
 from truelap.analysis.core.analysis import Analysis, Table, largest_first
 from truelap.analysis.ranks.communication import COLLECTIVE_NOTES
+from truelap.analysis.tables.budget import BOUND
 from truelap.analysis.tables.caveats import CAVEATS
-from truelap.analysis.tables.devices import DEVICES
 from truelap.analysis.tables.fallbacks import FALLBACKS, fallback_headline
 from truelap.analysis.tables.onnx import has_sessions, latency_headline
-from truelap.analysis.tables.operators import OPS, TOTAL_NS, UNOWNED_ROWS
+from truelap.analysis.tables.operators import OPS, TOTAL_NS
 from truelap.analysis.tables.scopes import LINE_NOT_RECORDED
-from truelap.analysis.tables.waits import WAITS, WAITS_ROW, waiter
+from truelap.analysis.tables.waits import IS_UNEXPLAINED, WAIT_SITES, WAITS, WAITS_ROW, waiter
 from truelap.analysis.view import View
 from truelap.base.names import short_name
 from truelap.base.units import duration, share
@@ -25,57 +27,86 @@ _SHAPES = "Record with `truelap run --shapes`, or `record_shapes=True` in torch.
 _STACKS = "Record with `truelap run --lines`, or `with_stack=True` in torch.profiler."
 
 
-def _summary(analysis: Analysis) -> str:
-    ops, waits, total = analysis[OPS], analysis[WAITS], analysis[TOTAL_NS]
-    sentences = [
-        latency_headline(analysis.outline),
-        *_leader(ops, waits, total),
-        *_hidden_wait(ops, waits, total),
-        *_busy_device(ops, analysis[DEVICES]),
+@dataclass(frozen=True)
+class Opening:
+    """The lines that open a report, in order. Any of them may be empty."""
+
+    verdict: str
+    budget: str
+    time: str
+    """Where the time went: on the device by class, or else on the host by operator."""
+    hidden_wait: str
+    fallbacks: str
+    advice: str
+
+    @property
+    def lines(self) -> list[str]:
+        """The lines that have something to say."""
+        *facts, advice = astuple(self)
+        if advice:
+            facts.append(f"Try: {advice[0].lower()}{advice[1:]}")
+        nothing = "No operator was recorded, and no accelerator was called."
+        return [line for line in facts if line] or [nothing]
+
+
+def _opening(analysis: Analysis) -> Opening:
+    ops, total = analysis[OPS], analysis[TOTAL_NS]
+    latency = latency_headline(analysis.outline)
+    has_operators = not ops["name"].str.starts_with("[").all()
+    sentences = [latency]
+    if has_operators or analysis[BOUND] != "unknown" or verdict.has_device(analysis):
+        sentences.append(verdict.bound_sentence(analysis, with_time=not latency))
+        sentences += () if has_sessions(analysis) else verdict.coverage_sentences(analysis)
+    return Opening(
+        " ".join(filter(None, sentences)),
+        verdict.budget_line(analysis),
+        verdict.device_time_sentence(analysis) or _leader(ops, analysis[WAITS], total),
+        _hidden_wait(ops, analysis[WAIT_SITES], total),
         fallback_headline(analysis[FALLBACKS]),
-    ]
-    nothing = "No operator was recorded, and no accelerator was called."
-    return " ".join(filter(None, sentences)) or nothing
+        verdict.advice(analysis),
+    )
 
 
-def _busy_device(ops: pl.DataFrame, devices: pl.DataFrame) -> Iterator[str]:
-    times = devices.select("busy_ns", "idle_ns").iter_rows()
-    busiest = max((busy / (busy + idle) for busy, idle in times if busy), default=0.0)
-    if busiest > 0.5:
-        lead = largest_first(ops, "device_ns").row(0, named=True)
-        yield (
-            f"The device was busy {share(busiest, 1)} of the time, led by the work of "
-            f"{short_name(lead['name'])} ({duration(lead['device_ns'])})."
-        )
+def _summary(analysis: Analysis) -> str:
+    """Return the opening as running text, less the line of shares, which is no sentence."""
+    return " ".join(replace(analysis[OPENING], budget="").lines)
 
 
-def _leader(ops: pl.DataFrame, waits: pl.DataFrame, total: int) -> Iterator[str]:
-    real = ops.filter(~pl.col("name").is_in(UNOWNED_ROWS))
+def _leader(ops: pl.DataFrame, waits: pl.DataFrame, total: int) -> str:
+    """Return the operator with the most true time or, if there are none, the leading lap."""
+    real = ops.filter(~pl.col("name").str.starts_with("["))
+    real = real if real.height else ops.filter(pl.col("name").str.starts_with("[in "))
     if real.is_empty():
-        return
+        return ""
     lead = real.row(0, named=True)
     name, true_ns = lead["name"], lead["true_ns"]
+    words = name.removeprefix("[in ")[:-1] if name.startswith("[in ") else name
+    if 20 * true_ns < total:
+        return ""
+    among = "" if ops["true_ns"][0] <= 2 * true_ns else " of any operator"
     sentence = (
-        f"{short_name(name)} took the most true time: {duration(true_ns)}, "
+        f"{short_name(words)} took the most true time{among}: {duration(true_ns)}, "
         f"{share(true_ns, total)} of {duration(total)}"
     )
-    unexplained = int(waits.filter(WAITS_ROW.eq(name))["unexplained_ns"].sum())
+    unexplained = int(waits.filter(WAITS_ROW.eq(name), IS_UNEXPLAINED)["unexplained_ns"].sum())
     if 2 * unexplained > true_ns:
         sentence += f", but {duration(unexplained)} of that is an unexplained wait"
-    yield sentence + "."
+    return sentence + "."
 
 
-def _hidden_wait(ops: pl.DataFrame, waits: pl.DataFrame, total: int) -> Iterator[str]:
-    """Yield a sentence that clears the operator which a plain timer would blame most."""
-    waited = waits.filter(pl.col("stack").list.len() > 0, pl.col("waited_ns") > 0)
+def _hidden_wait(ops: pl.DataFrame, waits: pl.DataFrame, total: int) -> str:
+    """Return a sentence that clears the operator which a plain timer would blame most."""
+    waited = waits.filter(
+        pl.col("stack").list.len() > 0, 2 * pl.col("hidden_ns") > pl.col("waited_ns")
+    )
     if waited.is_empty():
-        return
+        return ""
     by_operator = waited.group_by(name=pl.col("stack").list.last()).agg(pl.col("waited_ns").sum())
     inner = largest_first(by_operator, "waited_ns")["name"][0]
     sites = waited.filter(pl.col("stack").list.last() == inner).to_dicts()
     ns = sum(site["waited_ns"] for site in sites)
     if 20 * ns < total:
-        return
+        return ""
     host_ns = dict(ops.select("name", "host_ns").iter_rows())
     # Name the call that the program made, where the wait is most of that one's time too.
     outer = {waiter(site) for site in sites}
@@ -87,22 +118,22 @@ def _hidden_wait(ops: pl.DataFrame, waits: pl.DataFrame, total: int) -> Iterator
     [(cause, cause_ns)] = causes.most_common(1)
     nearly_all = 100 * cause_ns >= 99 * ns
     for_whom = "all" if cause_ns == ns else "nearly all" if nearly_all else duration(cause_ns)
-    yield (
+    return (
         f"{short_name(name)} shows {duration(host_ns[name])} on the host, but {duration(ns)} of "
-        f"that was waiting, {for_whom} of it for {short_name(cause)}."
+        f"that was waiting, {for_whom} of it for {short_name(cause)}. It only looks slow."
     )
 
 
 def view_hints(analysis: Analysis, view: View) -> Iterator[Note]:
     """Yield a note on what to record, if the recording lacks what the view needs."""
-    rows = analysis[VIEWS[view.by]]
+    rows = analysis[VIEWS[view.grouping]]
     if rows.is_empty():
         return
-    if view.by == "shape" and rows["shape"].null_count() == rows.height:
+    if view.grouping == "shape" and rows["shape"].null_count() == rows.height:
         yield Note("no-shapes", f"This profile has no input shapes. {_SHAPES}")
-    elif view.by == "module" and rows["name"].str.starts_with("[").all():
+    elif view.grouping == "module" and rows["name"].str.starts_with("[").all():
         yield Note("no-modules", f"This profile has no modules. {_STACKS}")
-    elif view.by == "line":
+    elif view.grouping == "line":
         unplaced = int(rows.filter(name=LINE_NOT_RECORDED)["true_ns"].sum())
         if 10 * unplaced > analysis[TOTAL_NS]:
             yield Note("no-lines", f"Lines are missing, for want of stacks. {_STACKS}")
@@ -113,7 +144,9 @@ def hints(analysis: Analysis, view: View) -> Iterator[Note]:
     yield from view_hints(analysis, view)
     if has_sessions(analysis):
         return  # ONNX Runtime waits inside its own code.
-    if view.by == "op" and analysis[WAITS].height and analysis[WAITS]["source"][0] is None:
+    lines = analysis[WAITS]["source"]
+    is_wanted = not view.is_brief or analysis[OPENING].hidden_wait
+    if view.grouping == "op" and is_wanted and len(lines) and lines[0] is None:
         yield Note("no-lines", f"The waits have no lines, for want of stacks. {_STACKS}")
 
 
@@ -124,6 +157,7 @@ def _notes(analysis: Analysis) -> tuple[Note, ...]:
     return (*analysis.outline.notes, *starmap(Note, rows))
 
 
+OPENING = Table("opening", _opening)
 SUMMARY = Table("summary", _summary)
 NOTES = Table("notes", _notes)
 """The recording's notes, and then those of the analysis."""

@@ -8,28 +8,34 @@ from dataclasses import dataclass
 
 from truelap.errors import TruelapError
 
-GROUPINGS = ("op", "kernel", "shape", "scope", "line", "module", "node")
+GROUPINGS = ("op", "kernel", "class", "shape", "scope", "line", "module", "node")
 ORDERS = ("true", "host", "self", "device", "waited", "median", "max", "calls", "name")
 
-_LACKS = {"kernel": ("host", "self", "waited"), "line": ("calls", "median", "max")}
+_LACKS = {
+    "kernel": ("host", "self", "waited"),
+    "class": ("true", "host", "self", "waited", "median", "max"),
+    "line": ("calls", "median", "max"),
+}
 
 
 @dataclass(frozen=True)
 class View:
-    """`--by`, `--sort` and `--top`. A `top` of 0 is every row; None leaves it to the format."""
+    """`--by`, `--sort`, `--top` and `--details`. A `top` of 0 is every row, None the usual."""
 
-    by: str = "op"
+    by: str | None = None
+    """Without it, the report picks the table that fits its verdict, and data has the operators."""
     sort: str | None = None
     top: int | None = None
     range: tuple[float, float] | None = None
     """For a Chrome trace: the slice to export, in seconds from the profile's start."""
+    details: bool = False
 
     def __post_init__(self) -> None:
         if self.sort:
             object.__setattr__(self, "sort", self.sort.removesuffix("_ns"))
-        if self.by not in GROUPINGS:
+        if self.grouping not in GROUPINGS:
             raise TruelapError(f"cannot group by {self.by!r}; choose from {', '.join(GROUPINGS)}")
-        orders = [it for it in ORDERS if it not in _LACKS.get(self.by, ())]
+        orders = [it for it in ORDERS if it not in _LACKS.get(self.grouping, ())]
         if self.sort and self.sort not in orders:
             raise TruelapError(f"cannot sort by {self.sort!r}; choose from {', '.join(orders)}")
         if self.top is not None and self.top < 0:
@@ -37,6 +43,16 @@ class View:
 
         if self.range and not 0 <= self.range[0] < self.range[1]:
             raise TruelapError(f"the range {self.range} is empty; give a start, then a later end")
+
+    @property
+    def grouping(self) -> str:
+        """What a row of the main table is."""
+        return "op" if self.by is None else self.by
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether the report keeps to its first screen."""
+        return not self.details and self.top != 0
 
     def limit(self, usual: int) -> int | None:
         """Return how many rows to show of a table that has a `usual` number, or None for all."""

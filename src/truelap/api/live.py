@@ -31,9 +31,10 @@ def profile(
     run_dir: PathLike | None = None,
     output: PathLike | Iterable[PathLike] = (),
     format: str = "table",
-    by: str = "op",
+    by: str | None = None,
     sort: str | None = None,
     top: int | None = None,
+    details: bool = False,
 ) -> Iterator[Profile]:
     """Profile the PyTorch or JAX code in a block, and print the report unless `quiet`.
 
@@ -43,7 +44,7 @@ def profile(
     ...     train_step()
     >>> p.save("step.truelap")
     """
-    view = View(by, sort, top)
+    view = View(by, sort, top, details=details)
     options = Options(shapes, lines, only, verbose, step_range(steps), delay, duration).for_view(
         view
     )

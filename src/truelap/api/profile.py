@@ -34,7 +34,7 @@ class Profile(Result):
         from truelap.analysis.catalogue import rows_of
 
         rows = rows_of(self._tables, View(by, sort, top))
-        rows = rows.drop("source") if by == "op" else rows
+        rows = rows.drop("source", strict=False)
         return rows.head(top) if top else rows.clone()
 
     def waits(self) -> "pl.DataFrame":
@@ -54,8 +54,12 @@ class Profile(Result):
         return self._table("findings")
 
     def steps(self) -> "pl.DataFrame":
-        """Each step's time in input, forward, backward, optimiser and waiting."""
+        """Each step's elapsed time, and the host's and the device's time in each phase."""
         return self._table("steps")
+
+    def budget(self) -> "pl.DataFrame":
+        """For each device, the wall time that it spent computing, starved of input, and so on."""
+        return self._table("budget")
 
     def ranks(self) -> "pl.DataFrame":
         """Each rank's compute, communication, overlap and idle time, where there are several."""
@@ -120,8 +124,8 @@ class Profile(Result):
     def _rows(self, **view: Any) -> "pl.DataFrame":
         """Return the main table or, if it is empty, the fallbacks or the laps."""
         chosen = View(**view)
-        fallbacks = self._table("fallback_lines" if chosen.by == "line" else "fallbacks")
-        candidates = [self.ops(chosen.by, chosen.sort, chosen.top), fallbacks, self.laps()]
+        fallbacks = self._table("fallback_lines" if chosen.grouping == "line" else "fallbacks")
+        candidates = [self.ops(chosen.grouping, chosen.sort, chosen.top), fallbacks, self.laps()]
         return next((rows for rows in candidates if rows.height), candidates[0])
 
     def _write(self, suffix: str, file: BinaryIO, **view: Any) -> None:

@@ -35,6 +35,11 @@ class IntervalSet:
         order = order[end[order] > start[order]]
         return cls(*union(start[order], end[order]))
 
+    @classmethod
+    def empty(cls) -> "IntervalSet":
+        """Return the set with no instants."""
+        return cls(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
     @property
     def ns(self) -> int:
         """The total length of the set."""
@@ -44,7 +49,20 @@ class IntervalSet:
         """Return how much of the set lies inside each of the given intervals."""
         return covered_within(self.start, self.end, start, end)
 
+    def contains(self, time: Ints) -> Mask:
+        """Return whether each time is in the set."""
+        return np.searchsorted(self.start, time, "right") > np.searchsorted(self.end, time, "right")
+
+    def nth(self, position: Ints) -> Ints:
+        """Return the instants that lie at some positions within the set, counting from 0."""
+        reached: Ints = np.cumsum(self.end - self.start)
+        interval = np.searchsorted(reached, position, side="right")
+        instants: Ints = self.end[interval] - (reached[interval] - position)
+        return instants
+
     def __or__(self, other: "IntervalSet") -> "IntervalSet":
+        if not (len(self.start) and len(other.start)):
+            return self if len(self.start) else other
         return IntervalSet.of(np.append(self.start, other.start), np.append(self.end, other.end))
 
     def __and__(self, other: "IntervalSet") -> "IntervalSet":
@@ -229,6 +247,13 @@ def end_to_end(first: Ints, last: Ints) -> Ints:
         raise TruelapError("its threads cover over a century: its timestamps mix two clocks")
     shifts: Ints = np.cumsum(room) - room - first
     return shifts
+
+
+def ranges(low: Ints, high: Ints) -> tuple[Ints, Ints]:
+    """Return the integers from each `low` up to its `high`, as (which range, the integer)."""
+    counts = high - low
+    which = np.repeat(np.arange(len(low)), counts)
+    return which, np.arange(len(which)) + (high - np.cumsum(counts))[which]
 
 
 def distinct(*arrays: Ints) -> Ints:

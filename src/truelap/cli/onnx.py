@@ -42,9 +42,10 @@ def onnx(
     ] = None,
     fail_on_fallback: FailOnFallback = False,
     allow: Allow = None,
-    by: By = "op",
+    by: By = None,
     sort: Sort = None,
     top: Top = None,
+    details: options.Details = False,
     format: Format = "table",
     output: Outputs = None,
     open: Open = False,
@@ -52,7 +53,10 @@ def onnx(
     """Run an ONNX model on inputs made to fit it, and show which operators are slow."""
     from truelap.onnx.job import batch_sizes
 
-    view, destination = View(by, sort, top), options.Destination(format, output, open=open)
+    view, destination = (
+        View(by, sort, top, details=details),
+        options.Destination(format, output, open=open),
+    )
     destination.check(truelap.Profile, [model])
     profile = truelap.profile_onnx(
         model,

@@ -32,7 +32,8 @@ Outputs = Annotated[
         "--output", "-o", metavar="FILE", help="Also write a file, of the kind its suffix names."
     ),
 ]
-By = Annotated[str, option("--by", "|".join(GROUPINGS), "What a row is.")]
+By = Annotated[str | None, option("--by", "|".join(GROUPINGS), "What a row is.")]
+Details = Annotated[bool, typer.Option("--details", help="Add the waits, steps and devices.")]
 Sort = Annotated[str | None, option("--sort", "COLUMN", f"One of {', '.join(ORDERS)}.")]
 Open = Annotated[bool, typer.Option("--open", help="Show the HTML page in a browser.")]
 Top = Annotated[int | None, option("--top", "N", "Rows to show; 0 for all.")]

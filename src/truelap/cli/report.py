@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ import typer
 import truelap
 from truelap.analysis.view import View
 from truelap.api.result import CHROME_TRACES, suffix_of
-from truelap.cli.options import By, Destination, Format, Open, Outputs, Sort, Top, option
+from truelap.cli.options import By, Destination, Details, Format, Open, Outputs, Sort, Top, option
 from truelap.errors import TruelapError, require
 from truelap.readers.paths import expand
 
@@ -23,9 +24,10 @@ def report(
         list[str],
         typer.Argument(metavar="PATH...", help="Traces, folders of them, or .truelap files."),
     ],
-    by: By = "op",
+    by: By = None,
     sort: Sort = None,
     top: Top = None,
+    details: Details = False,
     format: Format = "table",
     output: Outputs = None,
     open: Open = False,
@@ -40,10 +42,10 @@ def report(
     """Show where the time went in a trace or a saved profile, or reopen a saved sweep."""
     from truelap.api.comparison import reopen
 
-    view, files = View(by, sort, top, _parse_range(range)), expand(paths)
+    view, files = View(by, sort, top, _parse_range(range), details), expand(paths)
     destination = Destination(format, output, open=open)
     if comparison := reopen(files):
-        if view != View():
+        if replace(view, by=view.grouping, details=False) != View("op"):
             raise TruelapError(f"{files[0]}: is a comparison; drop --by, --sort, --top and --range")
         destination.check(type(comparison), files)
         destination.deliver(comparison)

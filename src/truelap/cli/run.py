@@ -9,7 +9,18 @@ import typer
 
 from truelap.analysis.view import View
 from truelap.cli import options
-from truelap.cli.options import Allow, By, FailOnFallback, Format, Open, Outputs, Sort, Top, option
+from truelap.cli.options import (
+    Allow,
+    By,
+    Details,
+    FailOnFallback,
+    Format,
+    Open,
+    Outputs,
+    Sort,
+    Top,
+    option,
+)
 from truelap.model.stored.run_folder import RUN_DIR_VARIABLE
 
 PASSES_ARGUMENTS_ON = {"allow_interspersed_args": False}
@@ -48,9 +59,10 @@ def run(
         Path | None, option("--run-dir", "FOLDER", "Keep the raw recording in this folder.")
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Print no report.")] = False,
-    by: By = "op",
+    by: By = None,
     sort: Sort = None,
     top: Top = None,
+    details: Details = False,
     format: Format = "table",
     output: Outputs = None,
     open: Open = False,
@@ -63,7 +75,10 @@ def run(
 
     is_command = not module and sys.argv[-len(program) - 1 :] == ["--", *program]
     command = any_command(program) if is_command else python_command(program, is_module=module)
-    view, destination = View(by, sort, top), options.Destination(format, output, quiet, open)
+    view, destination = (
+        View(by, sort, top, details=details),
+        options.Destination(format, output, quiet, open),
+    )
     to_record = Options(shapes, lines, only, verbose, step_range(steps), delay, duration)
     destination.check(Profile, options.files_named_in(program))
     parent = run_dir or os.environ.get(RUN_DIR_VARIABLE) or None

@@ -21,4 +21,6 @@ def call_kind(name: str) -> Kind:
 
 def work_kind(name: str) -> Kind:
     """Return the kind of a piece of device work, for a trace that gives only its name."""
-    return {"Memcpy": Kind.MEMCPY, "Memset": Kind.MEMSET}.get(name[:6], Kind.KERNEL)
+    if re.match(r"Memcpy|Copy(Host|Device)To(Host|Device)", name):
+        return Kind.MEMCPY
+    return Kind.MEMSET if name.startswith("Memset") else Kind.KERNEL

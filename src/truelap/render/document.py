@@ -16,6 +16,8 @@ class Paragraph:
 
     text: str
     lead: bool = False
+    more: Sequence[str] = ()
+    """Lines that follow it directly, without emphasis."""
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,14 @@ from truelap.analysis.catalogue import TABLES, VIEWS, rows_of
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.summary import NOTES, SUMMARY, hints, view_hints
 from truelap.analysis.tables.laps import LAP_TREE
+from truelap.analysis.tables.operators import OPS
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.analysis.view import View
 from truelap.render.document import Document, Paragraph, notes_block
 from truelap.render.sections import devices, fallbacks, findings, laps, onnx, operators
 from truelap.render.sections.table import plain_section
+
+_MORE = "--details adds the waits, steps, devices and ranks; --by chooses another table."
 
 Section = Callable[[Analysis, View], Document]
 
@@ -27,8 +30,9 @@ SECTIONS: dict[str, Section] = {
     "steps": findings.step_blocks,
     "laps": lambda analysis, view: laps.lap_blocks(analysis[LAP_TREE], view),
     "fallbacks": fallbacks.fallback_blocks,
+    "collectives": devices.communication_blocks,
     "ranks": devices.rank_blocks,
-    "devices": devices.device_blocks,
+    "budget": devices.budget_blocks,
 }
 """The tables that have a layout of their own, by name, in the report's order."""
 
@@ -54,9 +58,10 @@ def section_blocks(analysis: Analysis, view: View, sections: Mapping[str, Sectio
 def profile_document(analysis: Analysis, view: View) -> Document:
     """Return the report: the answer, then the sections, then the notes."""
     return [
-        Paragraph(analysis[SUMMARY], lead=True),
+        findings.opening_block(analysis, view),
         *section_blocks(analysis, view, SECTIONS),
         *notes_block([*analysis[NOTES], *hints(analysis, view)]),
+        *([Paragraph(_MORE)] if view.is_brief and analysis[OPS].height else []),
     ]
 
 
@@ -69,7 +74,7 @@ def profile_data(analysis: Analysis, view: View) -> dict[str, Any]:
         "metadata": analysis.outline.metadata,
     }
     for table in TABLES:
-        if table.key and table is VIEWS[view.by]:
+        if table.key and table is VIEWS[view.grouping]:
             data[table.key] = table.to_json(rows_of(analysis, view))
         elif table.key and table.in_json(analysis, view):
             data[table.key] = table.to_json(analysis[table])

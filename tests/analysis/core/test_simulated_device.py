@@ -8,12 +8,13 @@ from support.simulator import Simulator
 from support.traces import PID, US, Trace, assert_balanced, micros
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_true_time_is_what_the_device_did(seed):
-    truth = Simulator(seed)
+@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("records", [True, False])
+def test_true_time_is_what_the_device_did(seed, records):
+    truth = Simulator(seed, records=records)
     profile = truth.trace.load()
     assert {name: us for name, us in micros(profile).items() if name[0] != "["} == truth.true
-    assert micros(profile, "waited_ns") == truth.waited
+    assert micros(profile, "waited_ns") == +truth.waited
     assert profile.waits()["unexplained_ns"].sum() == truth.unexplained * US
     assert_balanced(profile.to_dict())
 

@@ -34,12 +34,82 @@ def test_a_wait_moves_to_the_operator_that_queued_the_work():
     assert_balanced(profile.to_dict())
 
 
-def test_overlapping_work_is_charged_once_to_whichever_started_first():
-    trace = Trace().launch("late", 0, (150, 400), stream=8).launch("early", 10, (50, 300))
-    assert only_wait(trace.sync("item", 100, 400).load())["on"] == [
-        {"op": "early", "ns": 200 * US},
-        {"op": "late", "ns": 100 * US},
-    ]
+def test_a_wait_goes_to_the_work_that_released_it_and_not_to_what_overlapped():
+    trace = Trace().launch("late", 0, (20, 400), stream=8).launch("early", 10, (15, 300))
+    assert only_wait(trace.sync("item", 100, 400).load())["on"] == [{"op": "late", "ns": 300 * US}]
+
+
+def test_the_chain_runs_back_through_an_event_on_another_stream():
+    trace = Trace().launch("mm", 0, (10, 200)).launch("all_reduce", 10, (20, 700), stream=8)
+    trace.launch("add", 20, (703, 800)).launch("side", 30, (40, 600), stream=9)
+    waits = only_wait(trace.sync("item", 100, 800).load())["on"]
+    assert waits == [{"op": "all_reduce", "ns": 600 * US}, {"op": "add", "ns": 100 * US}]
+
+
+@pytest.mark.parametrize(("device", "cause"), [(0, "mm"), (1, "conv")])
+def test_a_record_says_which_stream_was_synchronized(device, cause):
+    trace = Trace().launch("mm", 0, (10, 990)).launch("conv", 10, (20, 995), device=1)
+    link = trace.op("item", 100, 1000).call("cudaStreamSynchronize", 100, 1000)
+    trace.record("Stream Sync", link, 101, device=device)
+    assert [it["op"] for it in only_wait(trace.load())["on"]] == [cause]
+
+
+def test_without_a_record_a_thread_waits_for_its_own_stream():
+    trace = Trace().launch("mm", 0, (10, 990)).launch("other", 0, (10, 999), tid=2, device=1)
+    assert [it["op"] for it in only_wait(trace.sync("item", 100, 1000).load())["on"]] == ["mm"]
+
+
+@pytest.mark.parametrize(("gap", "unexplained"), [(5, 0), (900, 0), (1100, 1100)])
+def test_a_short_gap_between_queued_kernels_belongs_to_them(gap, unexplained):
+    trace = Trace().launch("a", 0, (10, 100)).launch("b", 10, (100 + gap, 2000))
+    wait = only_wait(trace.sync("item", 50, 2000).load())
+    assert (wait["waited_ns"], wait["unexplained_ns"]) == (
+        (1950 - unexplained) * US,
+        unexplained * US,
+    )
+
+
+def test_work_that_waits_for_room_on_the_device_waits_for_what_has_it():
+    trace = Trace().launch("big", 0, (10, 9000)).launch("small", 10, (8500, 8600), stream=8)
+    link = trace.op("item", 100, 8600).call("cudaStreamSynchronize", 100, 8600)
+    waits = only_wait(trace.record("Stream Sync", link, 101, stream=8).load())["on"]
+    assert waits == [{"op": "big", "ns": 8400 * US}, {"op": "small", "ns": 100 * US}]
+
+
+@pytest.mark.parametrize(("tid", "waited"), [(100, 4900), (2, 0)])
+def test_a_loop_of_event_queries_is_a_wait_unless_an_idle_helper_makes_it(tid, waited):
+    trace = Trace().launch("mm", 0, (10, 5000))
+    for at in range(100, 5200, 100):
+        trace.call("cudaEventQuery", at, at + 2, tid=tid)
+    profile = trace.load()
+    assert micros(profile)["mm"] == 10 + waited
+    assert_balanced(profile.to_dict())
+
+
+def test_xpus_wait_is_a_blocking_call():
+    trace = Trace().launch("mm", 0, (10, 1000)).op("item", 100, 1000)
+    trace.add("xpu_runtime", "urEnqueueEventsWait", 100, 1000)
+    assert micros(trace.load(), "waited_ns") == {"item": 900}
+
+
+@pytest.mark.parametrize("offset", [-5000, -200, -15, 0, 15, 200, 5000])
+def test_a_devices_clock_offset_is_corrected_with_a_note(offset):
+    trace = Trace()
+    for at in range(10_000, 70_000, 20_000):
+        trace.launch("mm", at, (at + 6 + offset, at + 19_000 + offset))
+        trace.sync("item", at + 10, at + 19_004)
+    profile = trace.load()
+    assert micros(profile)["mm"] == pytest.approx(3 * 19_000, abs=10)
+    assert note_kinds(profile) == (["device-clock"] if offset else [])
+    assert_balanced(profile.to_dict())
+
+
+def test_each_device_has_its_own_offset():
+    trace = Trace()
+    for device, at, offset in ((0, 1000, 0), (1, 9000, -300)):
+        trace.launch("mm", at, (at + 6 + offset, at + 5000 + offset), device=device)
+    [note] = trace.load().to_dict()["notes"]
+    assert note["message"].startswith("Device 1's clock was about 296 µs early")
 
 
 @pytest.mark.parametrize(("work_ends", "waited"), [(500, 400), (503, 400), (600, 0)])
@@ -139,8 +209,8 @@ def test_the_main_thread_waits_for_backward_and_that_never_leads():
     assert micros(profile)["[waiting for backward]"] == 700
     assert micros(profile)["[in backward]"] == 100
     data = profile.to_dict()
-    assert data["summary"].startswith("autograd::engine::evaluate_function: MmBackward0 took")
-    assert "69% of 1.00 ms" in data["summary"]
+    assert "[waiting for backward]" not in profile.render()
+    assert "690 µs    69%" in profile.render(by="op")
     assert_balanced(data)
 
 
@@ -175,7 +245,7 @@ def test_busy_time_is_the_union_of_a_devices_work():
 def test_unwaited_work_adds_no_true_time_but_a_busy_device_is_named():
     profile = Trace().launch("conv", 0, (10, 1000)).op("python_heavy", 10, 900).load()
     assert micros(profile) == {"python_heavy": 890, "conv": 10}
-    assert "busy 99% of the time, led by the work of conv" in profile.to_dict()["summary"]
+    assert "computes in 99% of it. Device time: conv launched 100%." in profile.to_dict()["summary"]
 
 
 def test_an_unexplained_wait_stays_with_the_caller_and_is_said():
@@ -189,6 +259,7 @@ def test_views_by_kernel_and_shape():
     trace = hidden_wait().op("add", 2000, 2010, **{"Input Dims": [[2, 3], []]})
     profile = trace.op("add", 2010, 2040, **{"Input dims": [[9], []]}).load()
     [kernel] = profile.ops(by="kernel").to_dicts()
+    assert kernel["ops"] == [{"op": "aten::mm", "ns": 980 * US}]
     assert (kernel["name"], kernel["op"], kernel["true_ns"]) == ("gemm", "aten::mm", 890 * US)
     shapes = profile.ops(by="shape").filter(name="add").select("shape", "true_ns").rows()
     assert shapes == [("[[9], []]", 30 * US), ("[[2, 3], []]", 10 * US)]

@@ -93,9 +93,9 @@ def test_slow_steps_that_recur_count():
     assert (changes(result), result.to_dict()["verdict"]) == ({"save": 100}, "slower")
 
 
-def test_time_between_steps_is_noted():
+def test_time_between_steps_counts():
     result = truelap.diff(steady(5, mm=90), loop([{"mm": 90}] * 5, gap=50).load())
-    assert note_kinds(result) == ["between-steps"]
+    assert changes(result) == {"[outside operators]": 40}
 
 
 def queueing(kernel_us, *, waits_in_step):
@@ -122,6 +122,20 @@ def test_a_slower_kernel_is_charged_to_its_operator_not_to_the_one_that_waited()
 def test_steps_that_only_queue_work_pay_for_the_wait_after_the_last():
     result = truelap.diff(*(queueing(micros, waits_in_step=False) for micros in (500, 800)))
     assert (changes(result), result.to_dict()["verdict"]) == ({"aten::mm": 300}, "slower")
+
+
+def test_a_host_that_runs_ahead_and_never_waits_hides_no_change():
+    def profile(kernel_us):
+        trace = Trace()
+        for step in range(4):
+            trace.launch(
+                "aten::mm", 20 * step, (10 + step * kernel_us, 10 + (step + 1) * kernel_us)
+            )
+            trace.scope(f"ProfilerStep#{step}", 20 * step, 20 * step + 20)
+        return trace.load()
+
+    result = truelap.diff(profile(1000), profile(2000))
+    assert (changes(result), result.to_dict()["verdict"]) == ({"aten::mm": 1000}, "slower")
 
 
 def test_work_moved_to_another_thread_is_faster_and_still_adds_up():
@@ -162,7 +176,6 @@ def test_onnx_profiles_are_compared_per_run():
 
     result = truelap.diff(profile(5, 95), profile(9, 145))
     assert (changes(result), result.to_dict()["verdict"]) == ({"Conv": 50}, "slower")
-    assert "between-steps" not in note_kinds(result)
 
 
 def test_laps_are_compared():

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import truelap
-from support.traces import US, Trace
+from support.traces import US, Trace, micros
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings import FINDINGS
 from truelap.analysis.tables.steps import PHASES
@@ -45,12 +45,76 @@ def test_loading_costs_only_while_the_device_idles(loads_until, expected):
     assert {kind: it["cost_ns"] / 1e6 for kind, it in findings(trace).items()} == expected
 
 
-@pytest.mark.parametrize(("kernel_us", "expected"), [(5, ["launch-bound"]), (95, [])])
-def test_launch_bound_needs_gaps_that_outweigh_the_kernels(kernel_us, expected):
+def launching(kernel_us, period=100):
     trace = Trace()
-    for at in range(0, 10 * MS, 100):
+    for at in range(0, 100 * period, period):
         trace.launch("add", at, (at + 10, at + 10 + kernel_us))
-    assert list(findings(trace)) == expected
+    return trace
+
+
+@pytest.mark.parametrize("kernel_us", [5, 20, 21, 60, 80, 95])
+def test_any_device_that_starves_between_launches_gets_a_finding(kernel_us):
+    assert list(findings(launching(kernel_us))) == (["launch-bound"] if kernel_us < 90 else [])
+
+
+def test_a_long_gap_names_what_the_host_was_doing():
+    trace = launching(1000, period=5000)
+    for at in range(0, 500 * MS, 5 * MS):
+        trace.scope("tokenise", at + 500, at + 4900)
+    message = findings(trace)["host-bound"]["message"]
+    assert "The host was in Python outside operators (>99%, mostly in tokenise)." in message
+
+
+@pytest.mark.parametrize(
+    ("sign", "advised", "not_advised"),
+    [
+        ("add", "torch.compile or CUDA graphs", "into the graph"),
+        ("Torch-Compiled Region", "reduce-overhead", "into the graph"),
+        ("cudaGraphLaunch", "into the graph", "CUDA graphs"),
+    ],
+)
+def test_advice_fits_what_is_already_in_use(sign, advised, not_advised):
+    trace = launching(5)
+    (trace.call if sign.startswith("cuda") else trace.op)(sign, 20, 25)
+    message = findings(trace)["launch-bound"]["message"]
+    assert advised in message
+    assert not_advised not in message
+
+
+def test_gaps_inside_a_graph_call_for_fusing_and_not_for_graphs():
+    trace = Trace()
+    graph = trace.call("cudaGraphLaunch", 0, 5)
+    for at in range(10, 7000, 7):
+        trace.work(graph, at, at + 2)
+    trace.call("cudaDeviceSynchronize", 10, 7002)
+    [(kind, found)] = findings(trace).items()
+    assert (kind, "fusing" in found["message"], "graph" in found["message"]) == (
+        "kernel-gaps",
+        True,
+        False,
+    )
+
+
+def test_a_launch_that_meets_a_full_queue_is_no_hidden_sync():
+    trace = Trace().launch("mm", 0, (10, 9000)).op("add", 10, 9010)
+    trace.work(trace.call("cudaLaunchKernel", 12, 9005), 9005, 9100)
+    assert micros(trace.load(), "waited_ns") == {"add": 8988}
+    assert findings(trace) == {}
+    assert "waiting" not in trace.load().to_dict()["summary"]
+
+
+def test_a_function_that_waits_for_its_own_earlier_call_does_not_only_look_slow():
+    trace = Trace().launch("f", 0, (10, 9000)).sync("f", 10, 9000)
+    assert findings(trace) == {}
+    assert "waiting" not in trace.load().to_dict()["summary"]
+
+
+def test_the_overhead_of_many_quick_reads_is_no_unexplained_wait():
+    trace = launching(2)
+    for at in range(0, 10 * MS, 100):
+        trace.sync("item", at + 20, at + 60)
+    assert list(findings(trace)) == ["launch-bound"]
+    assert "Read results back less often" in findings(trace)["launch-bound"]["message"]
 
 
 @pytest.mark.parametrize(("memory", "expected"), [("Pageable", ["pageable-copy"]), ("Pinned", [])])
@@ -151,6 +215,11 @@ def test_a_steps_phases_add_up():
         "optimiser": 150,
         "waiting": 200,
         "device_idle": 300,
+        "device_work": 700,
+        "device_forward": 700,
+        "device_backward": 0,
+        "device_optimiser": 0,
+        "elapsed": 1000,
     }
 
 
@@ -158,12 +227,12 @@ def test_a_steps_phases_add_up():
     ("name", "expected"),
     [
         ("kineto/resnet50_2021_06_workers0", ["input-bound"]),
-        ("kineto/resnet50_2021_06_workers4", []),
+        ("kineto/resnet50_2021_06_workers4", ["launch-bound"]),
         ("tracelens/h100_bert_small", ["launch-bound"]),
         ("tracelens/h100_qwen", []),
         ("tracelens/sglang_decode", ["unexplained-wait"]),
         ("hta/alexnet_sync", ["start-up"]),
-        ("param/resnet", ["input-bound", "start-up", "hidden-wait", "pageable-copy"]),
+        ("param/resnet", ["input-bound", "host-bound", "start-up", "hidden-wait", "pageable-copy"]),
     ],
 )
 def test_real_traces(shared, name, expected):

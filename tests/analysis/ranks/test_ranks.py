@@ -64,9 +64,48 @@ def test_ranks_that_take_turns_at_being_late_have_no_straggler(tmp_path):
 def test_compute_communication_overlap_and_idle_with_a_pattern(tmp_path):
     trace = Trace().launch("mm", 0, (10, 60)).launch("send", 10, (40, 100), name="talk", stream=8)
     profile = truelap.load(job(tmp_path, [trace, trace]), communication="^talk$")
-    assert profile.ranks().rows() == [(rank, 100e3, 50e3, 60e3, 20e3, 10e3) for rank in (0, 1)]
+    assert profile.ranks().rows() == [(rank, 100e3, 50e3, 60e3, 20e3, 10e3, 0) for rank in (0, 1)]
     with pytest.raises(truelap.TruelapError, match="not a regular expression"):
         truelap.load(tmp_path, communication="(")
+
+
+def test_waiting_for_a_peer_is_told_from_moving_data(slow_rank_2):
+    data = truelap.load(slow_rank_2).to_dict()
+    assert [it["peer_wait_ns"] / 1e6 for it in data["ranks"]] == [6 * 9, 6 * 8, 0]
+    [collective] = data["collectives"]
+    assert (collective["name"], collective["peer_wait_ns"]) == ("all_reduce", 6 * 17e6)
+
+
+def test_one_ranks_collectives_are_hidden_or_exposed_with_their_bandwidth():
+    trace = Trace().launch("mm", 0, (10, 1500))
+    size = {"In msg nelems": 10**6, "dtype": "Float", "Collective name": "_allgather_base"}
+    link = trace.op("record_param_comms", 10, 20, **size).call("cudaLaunchKernel", 12, 18)
+    data = trace.work(link, 1000, 3000, name="ncclDevKernel_AllGather", stream=8).load().to_dict()
+    assert data["collectives"] == [
+        {
+            "name": "all_gather",
+            "calls": 1,
+            "time_ns": 2000 * US,
+            "exposed_ns": 1500 * US,
+            "hidden_ns": 500 * US,
+            "peer_wait_ns": None,
+            "bytes": 4 * 10**6,
+            "bytes_per_second": 2 * 10**9,
+        }
+    ]
+    assert [it["kind"] for it in data["findings"]] == ["communication"]
+
+
+@pytest.mark.parametrize("unlabelled", [(), (0,), (3,), (3, 4)])
+def test_a_collective_with_no_group_label_mispairs_nothing(tmp_path, unlabelled):
+    ranks = [rank_trace(0, lambda _: 0), rank_trace(1, lambda step: step)]
+    for rank, trace in enumerate(ranks):
+        collectives = (it for it in trace.events if it["name"].startswith("nccl"))
+        for step, event in enumerate(collectives):
+            if not (rank and step in unlabelled):
+                event["args"]["Process Group Ranks"] = "[0, 1]"
+    waits = truelap.load(job(tmp_path, ranks)).ranks()["peer_wait_ns"]
+    assert waits.to_list() == [sum(range(8)) * MS * US, 0]
 
 
 def test_dlrms_wait_is_traced_to_rank_7(shared):
@@ -74,6 +113,11 @@ def test_dlrms_wait_is_traced_to_rank_7(shared):
     assert found["rank"] == 7
     assert "On rank 1, aten::index seems to take 6.67 ms" in found["message"]
     assert "rank 7 enters 7.6" in found["message"]
+
+
+def test_dlrms_transfer_is_a_sliver_of_its_communication(shared):
+    ranks = truelap.load(shared / "traces/param/dlrm_8rank").ranks()
+    assert ranks["peer_wait_ns"].sum() > 0.9 * ranks["communication_ns"].sum()
 
 
 def test_every_way_of_reading_gives_the_same(slow_rank_2, tmp_path_factory, monkeypatch):

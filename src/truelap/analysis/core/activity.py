@@ -1,9 +1,9 @@
-"""Finds when the host and the devices were doing what, as interval sets on the shared axis."""
+"""Finds when the host and the devices were doing what."""
 
 import numpy as np
 
 from truelap.analysis.core.timeline import Timeline
-from truelap.base.intervals import IntervalSet, Ints
+from truelap.base.intervals import IntervalSet, Ints, union
 from truelap.model.kinds import MARKS, TIMED_WORK
 from truelap.model.recording import matching
 
@@ -14,7 +14,7 @@ _LOADING = (
 
 
 def times_of(timeline: Timeline, rows: Ints) -> IntervalSet:
-    """Return the instants at which any of the spans was open."""
+    """Return the instants at which any of the spans was open, on the shared axis."""
     return IntervalSet.of(*timeline.times_in_part(rows))
 
 
@@ -33,6 +33,23 @@ def device_busy(timeline: Timeline) -> IntervalSet:
     return times_of(timeline, timeline.rows(*TIMED_WORK))
 
 
-def loading(timeline: Timeline) -> IntervalSet:
-    """Return the instants at which a main thread was loading data, going by its scopes' names."""
-    return times_of(timeline, named(timeline, on_main(timeline, timeline.rows(*MARKS)), _LOADING))
+def loading(timeline: Timeline) -> Ints:
+    """Return the scopes in which a main thread was loading data, going by their names."""
+    return named(timeline, on_main(timeline, timeline.rows(*MARKS)), _LOADING)
+
+
+def host_collectives(timeline: Timeline) -> Ints:
+    """Return the collectives of a back end, such as Gloo, that runs them on host threads."""
+    return named(timeline, timeline.rows(*MARKS), r"^(gloo|mpi|ucc):")
+
+
+def recorded_times(timeline: Timeline, rows: Ints) -> IntervalSet:
+    """Return the instants at which any of the spans was open, on the recording's own clock."""
+    start, end = union(timeline.start[rows], timeline.end[rows])
+    recorded = timeline.recorded_time(start)
+    return IntervalSet.of(recorded, recorded + (end - start))
+
+
+def optimisers(timeline: Timeline) -> Ints:
+    """Return the scopes in which a main thread ran an optimiser."""
+    return named(timeline, on_main(timeline, timeline.rows(*MARKS)), r"(?i)^\W*optimi[sz]er")

@@ -25,6 +25,7 @@ class Unit(Enum):
     TIME = auto()
     COUNT = auto()
     BYTES = auto()
+    BYTE_RATE = auto()
     SHARE = auto()
     TEXT = auto()
 

@@ -16,7 +16,10 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.blocking import find_waits
+from truelap.analysis.core.clock_offsets import clock_offsets, corrected, offset_notes
 from truelap.analysis.core.locations import Locations
+from truelap.analysis.core.steps import Steps
+from truelap.analysis.core.streams import Streams
 from truelap.analysis.core.timeline import Timeline
 from truelap.base.intervals import (
     NONE,
@@ -153,14 +156,22 @@ class Attribution:
     """A recording's host time, device work and waits, each with the operator that owns it."""
 
     def __init__(self, recording: Recording) -> None:
-        self.timeline = timeline = Timeline(recording)
+        timeline = Timeline(recording)
+        streams = Streams(timeline)
+        offsets = clock_offsets(timeline, streams)
+        self.clock_notes = offset_notes(recording, offsets)
+        if offsets.any():
+            timeline = Timeline(recording := corrected(recording, offsets))
+            streams = Streams(timeline)
+        self.recording, self.timeline, self.streams = recording, timeline, streams
+        """All three have the devices' clocks corrected."""
         self.locations = Locations(timeline)
         self.slices = slice_host_time(timeline)
         launched = timeline.launch != NONE
         self.launcher = np.full(len(timeline.work), UNLAUNCHED, np.int32)
         """For each piece of the timeline's work, the operator call that owns it."""
         self.launcher[launched] = timeline.call_around(timeline.launch[launched])
-        self.blocking, self.charges = find_waits(timeline, self.launcher)
+        self.blocking, self.charges = find_waits(timeline, streams, self.launcher)
 
     @cached_property
     def totals(self) -> Totals:
@@ -172,6 +183,11 @@ class Attribution:
         """For each piece of the timeline's work, how long the host waited for it."""
         charges = self.charges
         return sum_by(charges.work, charges.end - charges.start, len(self.timeline.work))
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The recording's steps, with their elapsed times."""
+        return Steps(self.timeline, self.streams)
 
     def totals_by(self, slices: HostSlices, work_owner: Ints) -> Totals:
         """Add up the times under a choice of owners for the host's time and the work."""

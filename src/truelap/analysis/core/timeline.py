@@ -33,7 +33,7 @@ class Timeline:
     """The spans of a recording, with the look-ups that every analysis needs."""
 
     def __init__(self, recording: Recording) -> None:
-        self.spans, self.tracks = recording.spans, recording.tracks
+        self.spans, self.tracks, self.tables = recording.spans, recording.tracks, recording.tables
         self.kind, self.track = codes(self.spans["kind"]), codes(self.spans["track"])
         start, end = self.spans["start_ns"].to_numpy(), self.spans["end_ns"].to_numpy()
         first, last = intervals.extents(self.track, start, end, self.tracks.height)
@@ -102,6 +102,16 @@ class Timeline:
     def on_track(self, time: Ints, track: Ints) -> Ints:
         """Convert times from the shared axis to the track axis."""
         own: Ints = time - self._to_part[track]
+        return own
+
+    def part_to_recorded(self, time: Ints, track: Ints) -> Ints:
+        """Convert times from the shared axis to the recording's own clock."""
+        recorded: Ints = self.on_track(time, track) - self._shift[track]
+        return recorded
+
+    def from_recorded(self, time: Ints, track: int) -> Ints:
+        """Convert times from the recording's own clock to one track's place on the track axis."""
+        own: Ints = time + self._shift[track]
         return own
 
     def recorded_time(self, time: Ints) -> Ints:

@@ -1,5 +1,6 @@
 """Computes the verdict and the rows of a diff, as `to_dict()` gives them."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from truelap.analysis.compare.confidence import MIN_UNPAIRED, Estimate, unpaired_ratio, verdict
 from truelap.analysis.core.analysis import Analysis
-from truelap.analysis.diff.figures import Figures, Steps, per_step, whole
+from truelap.analysis.diff.figures import Figures, per_step, whole
 from truelap.analysis.summary import NOTES
 from truelap.errors import TruelapError
 from truelap.model.notes import Note
@@ -33,10 +34,10 @@ def profile_changes(before: Analysis, after: Analysis, threshold: float) -> Data
     """Compare two profiles: step by step if both mark steps, or else from end to end."""
     profiles = (before, after)
     fit = all(each.has_timeline for each in profiles)
-    steps = [Steps.of(each.attribution.timeline) for each in profiles] if fit else []
+    steps = [each.attribution.steps for each in profiles] if fit else []
     stepped = fit and all(steps)
-    old, new = map(per_step, profiles, steps) if stepped else map(whole, profiles)
-    totals = [sum(side.each("ops").values()) for side in (old, new)]
+    old, new = map(per_step if stepped else whole, profiles)
+    totals = [math.fsum(side.each("ops").values()) for side in (old, new)]
     for name, total in zip(SIDES, totals, strict=True):
         if total <= 0:
             raise TruelapError(f"the profile {name} the change has no timed work; record it again")

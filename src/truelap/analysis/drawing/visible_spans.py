@@ -13,7 +13,6 @@ from truelap.base.intervals import NONE, Ints, sum_by
 from truelap.base.units import counted, duration
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note
-from truelap.model.recording import Recording
 
 MAX_SPANS = 300_000
 _MAX_DENSITY_CELLS = 150_000
@@ -46,11 +45,9 @@ class VisibleSpans:
     notes: tuple[Note, ...]
 
 
-def visible_spans(
-    recording: Recording, attribution: Attribution, wanted: Ints
-) -> VisibleSpans | None:
+def visible_spans(attribution: Attribution, wanted: Ints) -> VisibleSpans | None:
     """Return what to draw, or None if there is nothing. `wanted` spans are always drawn."""
-    layout = lay_out(recording)
+    layout = lay_out(attribution.recording)
     if layout.spans.is_empty():
         return None
     spans, notes = _from_zero(layout)

@@ -6,7 +6,9 @@ import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Table
 from truelap.analysis.findings import (
+    communication,
     fallback,
+    kernel_gaps,
     starved,
     straggler,
     uneven_steps,
@@ -20,6 +22,7 @@ RULES = (
     waits.find_hidden,
     starved.find_input,
     starved.find_host,
+    kernel_gaps.find,
     waits.find_pageable,
     warm_up.find_compiling,
     warm_up.find_start_up,
@@ -27,7 +30,7 @@ RULES = (
     uneven_steps.find,
 )
 """The rules that look at one rank at a time, and may use its spans."""
-JOB_RULES = (straggler.find, fallback.find)
+JOB_RULES = (straggler.find, communication.find, fallback.find)
 """The rules that look at the merged tables of all ranks."""
 
 
@@ -42,13 +45,18 @@ def _merge(stacked: pl.DataFrame) -> pl.DataFrame:
     return first_of_each(by_cost, ["kind", "subject"], "evidence")
 
 
-def _finding_table(analysis: Analysis) -> pl.DataFrame:
+def _findings(analysis: Analysis) -> list[Finding]:
     found = [Finding(**row) for row in analysis[RANK_FINDINGS].iter_rows(named=True)]
     found += (finding for rule in JOB_RULES for finding in rule(analysis))
-    found.sort(key=lambda finding: (-finding.cost_ns, finding.kind, finding.evidence))
+    return sorted(found, key=lambda finding: (-finding.cost_ns, finding.kind, finding.evidence))
+
+
+def _finding_table(analysis: Analysis) -> pl.DataFrame:
     schema = {"kind": str, "message": str, "cost_ns": int, "source": str, "rank": int}
-    return pl.DataFrame({key: [getattr(each, key) for each in found] for key in schema}, schema)
+    rows = ([getattr(finding, key) for key in schema] for finding in analysis[FINDING_LIST])
+    return pl.DataFrame(list(rows), schema, orient="row")
 
 
 RANK_FINDINGS = Table("rank_findings", _rank_findings, merge=_merge, cached=True)
+FINDING_LIST = Table("finding_list", _findings)
 FINDINGS = Table("findings", _finding_table, key="findings")

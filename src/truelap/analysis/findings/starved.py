@@ -3,55 +3,119 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
-from truelap.analysis.core.activity import device_busy, loading
-from truelap.analysis.core.analysis import Analysis
-from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.tables.threads import WALL_NS
+from truelap.analysis.core.activity import recorded_times
+from truelap.analysis.core.analysis import Analysis, largest_first
+from truelap.analysis.findings.finding import Finding, material
+from truelap.analysis.findings.host_activity import NOT_RECORDED, PYTHON, host_activity
+from truelap.analysis.findings.warm_up import setting_up
+from truelap.analysis.tables.budget import STEADY
+from truelap.analysis.tables.setup import uses
 from truelap.base.intervals import IntervalSet
+from truelap.base.names import short_name
 from truelap.base.units import duration, share
-from truelap.model.kinds import Kind
 
-_MANY = 20
-_TINY_NS = 20_000
-_LONGEST_GAP_NS = 1_000_000
+_BETWEEN_LAUNCHES_NS = 1_000_000
 """After a longer gap, the host was doing something other than launching the next kernel."""
+_MIN_GAPS = 20
+_TOP_ACTIVITIES = 3
+_NO_WORKERS = (
+    "Load ahead in worker processes (the DataLoader's num_workers, with persistent_workers), "
+    "or do less to each sample."
+)
+_HAS_WORKERS = (
+    "Add DataLoader workers, since these do not keep up, keep them with persistent_workers, "
+    "or do less to each sample."
+)
 
 
 def find_host(analysis: Analysis) -> Iterator[Finding]:
-    """Yield a finding if the gaps between kernels are longer than the kernels."""
-    timeline = analysis.attribution.timeline
-    kernels = timeline.rows(Kind.KERNEL)
-    if len(kernels) < _MANY:
+    """Yield `launch-bound` if the device starves between many launches, and else `host-bound`."""
+    steady, attribution = analysis[STEADY], analysis.attribution
+    # Start-up and long unexplained waits have findings of their own.
+    blocking = attribution.blocking[attribution.blocking.blocked >= _BETWEEN_LAUNCHES_NS]
+    apart = np.union1d(setting_up(attribution), blocking.span)
+    starved = steady.parts["host"] - recorded_times(attribution.timeline, apart)
+    has_device = steady.device is not None
+    if not (of_time := material(analysis, starved.ns, 0.1 if has_device else 0.3)):
         return
-    typical = int(np.median(timeline.lengths(kernels)))
-    busy = device_busy(timeline)
-    start, end = busy.end[:-1], busy.start[1:]
-    short = end - start <= _LONGEST_GAP_NS
-    idle = (IntervalSet(start[short], end[short]) - loading(timeline)).ns
-    if typical <= _TINY_NS and idle > busy.ns and matters(idle, analysis[WALL_NS], 0.3):
+    activity = host_activity(attribution, starved)
+    totals = largest_first(activity.group_by("name").agg(pl.sum("ns")), "ns")
+    lead = totals["name"][0]
+    lines = activity.filter(name=lead).group_by("source").agg(pl.sum("ns"))
+    source = largest_first(lines, "ns")["source"][0]
+    if not has_device:
+        evidence = f"{PYTHON} took {duration(starved.ns)}, {of_time} of the time"
+        evidence += f"{_mostly_in(PYTHON, activity)}."
+        advice = "Vectorise that code, or move it out of the loop."
+        yield Finding("host-bound", evidence, advice, cost_ns=starved.ns, source=source)
+        return
+    total = int(totals["ns"].sum())
+    doing = ", ".join(
+        f"{short_name(name, 50)} ({share(ns, total)}{_mostly_in(name, activity)})"
+        for name, ns in totals.head(_TOP_ACTIVITIES).iter_rows()
+        if name == lead or 20 * ns >= total
+    )
+    idle = f"sat idle for {duration(starved.ns)}, {of_time} of the time. The host was in {doing}."
+    gaps = starved.end - starved.start
+    gaps = gaps[gaps <= _BETWEEN_LAUNCHES_NS]
+    if len(gaps) >= _MIN_GAPS and 2 * gaps.sum() > starved.ns:
+        evidence = f"The host cannot launch work fast enough: the device {idle}"
         yield Finding(
-            "launch-bound",
-            f"The host cannot launch work as fast as the device does it: between "
-            f"{len(kernels):,} kernels of typically {duration(typical)}, the device sat idle for "
-            f"{duration(idle)}, {share(idle, analysis[WALL_NS])} of the time.",
-            "Launch fewer, larger kernels: a bigger batch, torch.compile or jax.jit, CUDA graphs.",
-            cost_ns=idle,
+            "launch-bound", evidence, _launch_advice(analysis, starved), starved.ns, source
         )
+    else:
+        evidence = f"With nothing launched, the device {idle}"
+        yield Finding("host-bound", evidence, _host_advice(analysis, lead), starved.ns, source)
+
+
+def _mostly_in(name: str, activity: pl.DataFrame) -> str:
+    """Return a clause that names the scope which has most of the Python time, if one does."""
+    scopes = activity.filter(name=PYTHON).group_by("scope").agg(pl.sum("ns"))
+    most = scopes.filter(2 * pl.col("ns") > pl.col("ns").sum())["scope"].drop_nulls()
+    return f", mostly in {short_name(most[0], 50)}" if name == PYTHON and len(most) else ""
+
+
+def _launch_advice(analysis: Analysis, starved: IntervalSet) -> str:
+    if 2 * len(analysis.attribution.blocking.span) >= len(starved.start):
+        return "Read results back less often: each read empties the device's queue."
+    if uses(analysis, "graphs"):
+        return "Move the operators that still run between graph replays into the graph."
+    if uses(analysis, "jax"):
+        return (
+            "Put the whole step under one jax.jit, with lax.scan for loops, or use a bigger batch."
+        )
+    if uses(analysis, "onnx"):
+        return "Use a bigger batch, or the provider's graph capture."
+    if uses(analysis, "compiled"):
+        return 'Use CUDA graphs (torch.compile\'s mode="reduce-overhead"), or a bigger batch.'
+    return "Launch fewer, larger kernels: a bigger batch, torch.compile or CUDA graphs."
+
+
+def _host_advice(analysis: Analysis, lead: str) -> str:
+    if lead == NOT_RECORDED:
+        return "Record the host's operators too, to see what it does between launches."
+    if lead == "dispatch":
+        return "Dispatch less often: put more of the step under one jax.jit."
+    if "Launch" in lead or "Alloc" in lead.title():
+        return "Run a few steps before recording: first calls load code and allocate memory."
+    if lead == PYTHON and uses(analysis, "compiled"):
+        return (
+            "Warm up before recording, if that Python is the compiler; else move it off the loop."
+        )
+    return "Move that work off the loop or onto the device, or do it while the device is busy."
 
 
 def find_input(analysis: Analysis) -> Iterator[Finding]:
-    """Yield a finding if much loading is not overlapped by device work."""
-    timeline = analysis.attribution.timeline
-    busy, load = device_busy(timeline), loading(timeline)
-    idle = (load - busy).ns
-    if not matters(idle, analysis[WALL_NS], 0.15 if busy.ns else 0.3):
-        return
-    yield Finding(
-        "input-bound",
-        f"{'The device sat idle' if busy.ns else 'The program did nothing else'} for "
-        f"{duration(idle)} while data loaded, {share(idle, analysis[WALL_NS])} of the time.",
-        "Load ahead in more workers (the DataLoader's num_workers, with persistent_workers), "
-        "or do less to each sample.",
-        cost_ns=idle,
-    )
+    """Yield a finding if loading is a real part of the budget. What overlaps work is in none."""
+    steady = analysis[STEADY]
+    ns, has_device = steady.parts["input"].ns, steady.device is not None
+    if share := material(analysis, ns, 0.1 if has_device else 0.15):
+        yield Finding(
+            "input-bound",
+            f"{'The device sat idle' if has_device else 'The program did nothing else'} for "
+            f"{duration(ns)} while data loaded, {share} of the time.",
+            _HAS_WORKERS if uses(analysis, "loader_workers") else _NO_WORKERS,
+            cost_ns=ns,
+        )

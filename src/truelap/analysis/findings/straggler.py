@@ -4,30 +4,30 @@ A collective ends at nearly the same moment on every rank. So the rank on which 
 entered it last, by as much as it was longer elsewhere, whether or not the ranks' clocks agree.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from os.path import basename
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import on_main
 from truelap.analysis.core.analysis import Analysis, largest_first
-from truelap.analysis.core.attribution import OUTSIDE
-from truelap.analysis.core.timeline import Timeline
+from truelap.analysis.core.classes import COMMUNICATION
+from truelap.analysis.findings.communication import EVEN_OUT
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.ranks.communication import COLLECTIVES, match
+from truelap.analysis.findings.host_activity import host_activity, with_line
+from truelap.analysis.ranks.communication import MATCHED
+from truelap.analysis.tables.devices import WORK_CLASSES
 from truelap.analysis.tables.operators import row_names
 from truelap.analysis.tables.threads import WALL_NS
-from truelap.base.intervals import NONE, IntervalSet
+from truelap.base.intervals import IntervalSet
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration
-from truelap.model.kinds import Kind
 
 _TOP_ACTIVITIES = 3
-_SAMPLE_HOLDS_NS = 5_000_000
+_LOADER = re.compile(r"^enumerate\(DataLoader\).*")
 
 
 def find(analysis: Analysis) -> Iterator[Finding]:
@@ -35,9 +35,9 @@ def find(analysis: Analysis) -> Iterator[Finding]:
 
     Hurrying it gains only until the next rank becomes the last, so that is the cost given.
     """
-    if not analysis.is_merged:
+    if not analysis.several_ranks:
         return
-    matched = match(analysis[COLLECTIVES])
+    matched = analysis[MATCHED]
     entries = matched.sort("id", "length", "rank")
     first = entries.unique("id", keep="last").select("id", early="rank", longest="length")
     lasts = (
@@ -63,7 +63,7 @@ def find(analysis: Analysis) -> Iterator[Finding]:
     start = own["start_ns"].to_numpy()
     late = IntervalSet.of(start - own["late"].to_numpy(), start)
     meanwhile: Counter[str] = Counter()
-    for activities in analysis.on_rank(rank, partial(_doing, windows=late)):
+    for activities in analysis.on_rank(rank, partial(_doing, late)):
         meanwhile.update(dict(activities))
     yield Finding(
         "straggler",
@@ -71,7 +71,7 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         f"{counted(lasts.height, 'collective')}. "
         + _worst_case(worst, matched.filter(id=worst["id"], rank=worst["early"]))
         + _activities(rank, meanwhile.most_common()),
-        "Even out the ranks' work and input, or look at that rank's machine.",
+        EVEN_OUT,
         cost_ns=gain,
         rank=rank,
     )
@@ -79,7 +79,7 @@ def find(analysis: Analysis) -> Iterator[Finding]:
 
 def _worst_case(last: dict[str, Any], earliest: pl.DataFrame) -> str:
     first = earliest.row(0, named=True)
-    name, late = short_name(last["name"], 40), duration(last["late"])
+    name, late = last["collective"], duration(last["late"])
     if first["waiter"] is None:
         return f"It entered {name} {late} later than rank {first['rank']}."
     return (
@@ -90,44 +90,32 @@ def _worst_case(last: dict[str, Any], earliest: pl.DataFrame) -> str:
 
 
 def _activities(rank: int, meanwhile: list[tuple[str, int]]) -> str:
-    listed = (f"{short_name(name)} ({duration(ns)})" for name, ns in meanwhile[:_TOP_ACTIVITIES])
+    listed = (
+        f"{_LOADER.sub('its DataLoader', short_name(name))} ({duration(ns)})"
+        for name, ns in meanwhile[:_TOP_ACTIVITIES]
+    )
     return f" Meanwhile rank {rank} was in {', '.join(listed)}." if meanwhile else ""
 
 
-def _doing(analysis: Analysis, windows: IntervalSet) -> list[tuple[str, int]]:
-    """Return what the main thread did in some windows of the recording's clock, longest first.
-
-    Where there is a scope, it says more than the many small operators inside it.
-    """
-    timeline, slices = analysis.attribution.timeline, analysis.attribution.slices
-    start, length = slices.edges[:-1], np.diff(slices.edges)
-    kept = (slices.owner != NONE) & timeline.has_role("main")[timeline.track_at(start)]
-    start, length, owner = start[kept], length[kept], slices.owner[kept]
-    recorded = timeline.recorded_time(start)
-    scope = timeline.nest(Kind.ANNOTATION, Kind.LAP).at(start)
-    names = timeline.column("name", scope).fill_null(row_names(timeline, owner))
-    end = recorded + length
-    bare = (scope == NONE) & ((owner == OUTSIDE) | np.isin(owner, timeline.rows(Kind.STEP)))
-    tables = (
-        pl.DataFrame({"name": names, "ns": windows.within(recorded, end)}).filter(~bare),
-        _in_python(timeline, windows & IntervalSet.of(recorded[bare], end[bare])),
-        pl.DataFrame(
-            {"name": "[not recorded]", "ns": (windows - IntervalSet.of(recorded, end)).ns}
-        ),
+def _doing(late: IntervalSet, analysis: Analysis) -> list[tuple[str, int]]:
+    """Return what made a rank late: its device's work while that was busy, and else its host's."""
+    attribution = analysis.attribution
+    timeline = attribution.timeline
+    work = np.flatnonzero(analysis[WORK_CLASSES] != COMMUNICATION)
+    start, end = (timeline.column(name, timeline.work[work]) for name in ("start_ns", "end_ns"))
+    on_device = pl.DataFrame(
+        {
+            "name": row_names(timeline, attribution.launcher[work]).cast(pl.String) + "'s kernels",
+            "ns": late.within(start.to_numpy(), end.to_numpy()),
+        }
     )
-    table = pl.concat(it.cast({"name": pl.String, "ns": pl.Int64}) for it in tables)
-    return largest_first(table.group_by("name").sum().filter(pl.col("ns") > 0), "ns").rows()
-
-
-def _in_python(timeline: Timeline, times: IntervalSet) -> pl.DataFrame:
-    """Name each stretch outside all operators and scopes after the line sampled at its middle."""
-    frames = on_main(timeline, timeline.rows(Kind.FRAME))
-    lines = pl.DataFrame([timeline.column(it, frames) for it in ("start_ns", "end_ns", "source")])
-    stretches = pl.DataFrame({"at": (times.start + times.end) // 2, "ns": times.end - times.start})
-    found = stretches.join_asof(
-        lines.drop_nulls().sort("start_ns"), left_on="at", right_on="start_ns"
+    idle = late - IntervalSet.of(start.to_numpy(), end.to_numpy())
+    on_host = host_activity(attribution, idle).select("scope", "name", "source", "ns")
+    named = [(scope or with_line(name, source), ns) for scope, name, source, ns in on_host.rows()]
+    totals = (
+        pl.concat([on_device, pl.DataFrame(named, on_device.schema, orient="row")])
+        .group_by("name")
+        .sum()
+        .filter(pl.col("ns") > 0)
     )
-    is_near = pl.col("at") <= pl.col("end_ns") + _SAMPLE_HOLDS_NS
-    sources = found.group_by(pl.when(is_near).then("source")).agg(pl.sum("ns"))
-    rows = [("Python" + (f" at {basename(it)}" if it else ""), ns) for it, ns in sources.rows()]
-    return pl.DataFrame(rows, {"name": str, "ns": int}, orient="row")
+    return largest_first(totals, "ns").rows()

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import device_busy, named, times_of
+from truelap.analysis.core.activity import named, times_of
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
-from truelap.analysis.tables.devices import DEVICES
+from truelap.analysis.tables.budget import BOUND, BUDGET, STARVED, STEADY, why_blind
 from truelap.analysis.tables.threads import WALL_NS
-from truelap.analysis.tables.waits import WAITS, waiter
+from truelap.analysis.tables.waits import IS_UNEXPLAINED, WAIT_SITES, WAITS, waiter
 from truelap.base.intervals import NONE
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration, share
@@ -21,11 +21,16 @@ _MEANT_TO_WAIT = ("block_until_ready",)
 
 def find_hidden(analysis: Analysis) -> Iterator[Finding]:
     """Yield the large waits inside operators. An explicit synchronize hides nothing."""
-    idle = max(analysis[WALL_NS] - device_busy(analysis.attribution.timeline).ns, 0)
-    large = analysis[WAITS].filter(20 * pl.col("waited_ns") >= analysis[WALL_NS])
+    idle_parts = (f"{part}_ns" for part in ("queued", *STARVED))
+    idle = min(analysis[BUDGET].select(pl.sum_horizontal(idle_parts)).to_series(), default=0)
+    large = analysis[WAIT_SITES].filter(20 * pl.col("hidden_ns") >= analysis[WALL_NS])
     for wait in large.iter_rows(named=True):
         name, waited = waiter(wait), wait["waited_ns"]
-        hidden = wait["stack"] and name not in _MEANT_TO_WAIT and 2 * waited > wait["blocked_ns"]
+        hidden = (
+            wait["stack"]
+            and name not in _MEANT_TO_WAIT
+            and 2 * wait["hidden_ns"] > wait["blocked_ns"]
+        )
         if not (hidden and matters(waited, analysis[WALL_NS], 0.05)):
             continue
         cause = wait["on"][0]
@@ -34,8 +39,7 @@ def find_hidden(analysis: Analysis) -> Iterator[Finding]:
             f"{short_name(name)} only looks slow: in {counted(wait['count'], 'call')} it waited "
             f"{duration(waited)} for earlier device work, {share(cause['ns'], waited)} of that "
             f"for {short_name(cause['op'])}.",
-            "The device has that work to do in any case: removing the wait only keeps it from "
-            "idling. Speed that work up, or read results less often and copy without blocking.",
+            "Speed up that work, or read results less often and copy without blocking.",
             cost_ns=min(waited, idle),
             source=wait["source"],
             subject=f"{name} {wait['source']}",
@@ -44,13 +48,19 @@ def find_hidden(analysis: Analysis) -> Iterator[Finding]:
 
 def find_unexplained(analysis: Analysis) -> Iterator[Finding]:
     """Yield the waits that are mostly unexplained. Every one has a little overhead."""
-    if analysis[DEVICES].is_empty() and len(analysis.attribution.timeline.work):
-        return  # Its work has no usable times, which a note says.
-    if any(note.kind == "enqueue-only" for note in analysis.outline.notes):
-        return  # Its profiler records no device work at all.
-    large = analysis[WAITS].filter(10 * pl.col("unexplained_ns") >= analysis[WALL_NS])
+    if why_blind(analysis):
+        return  # No wait could be explained, which the verdict says.
+    steady = analysis[STEADY]
+    # A wait behind work from before the recording is no fault, and nothing could be saved.
+    backlog = 0 if steady.device is None else analysis[BUDGET]["unrecorded_ns"].to_numpy().max()
+    large = analysis[WAITS].filter(
+        IS_UNEXPLAINED, 10 * pl.col("unexplained_ns") >= analysis[WALL_NS]
+    )
     for wait in large.iter_rows(named=True):
         ns = wait["unexplained_ns"]
+        is_backlog = 2 * backlog > ns
+        if is_backlog and analysis[BOUND] != "unknown":
+            continue
         if 2 * ns > wait["blocked_ns"] and matters(ns, analysis[WALL_NS], 0.1):
             yield Finding(
                 "unexplained-wait",
@@ -58,7 +68,7 @@ def find_unexplained(analysis: Analysis) -> Iterator[Finding]:
                 "device work running.",
                 "Look for work queued before the recording began, or for another process on the "
                 "device. Synchronizing before the recording starts rules out the first.",
-                cost_ns=min(ns, analysis[WALL_NS]),
+                cost_ns=0 if is_backlog else min(ns, analysis[WALL_NS]),
                 source=wait["source"],
                 subject=waiter(wait),
             )

@@ -7,8 +7,10 @@ import polars as pl
 
 from truelap.analysis.core.activity import device_busy, times_of
 from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.tables.threads import WALL_NS
+from truelap.base.intervals import Ints
 from truelap.base.names import short_name
 from truelap.base.units import counted, duration, share
 from truelap.model.kinds import COMPILE, Kind
@@ -60,12 +62,16 @@ def find_compiling(analysis: Analysis) -> Iterator[Finding]:
         )
 
 
+def setting_up(attribution: Attribution) -> Ints:
+    """Return the runtime calls that are very long, and yet wait for no work."""
+    timeline = attribution.timeline
+    calls = timeline.rows(Kind.RUNTIME, Kind.LAUNCH, Kind.ALLOC, Kind.FREE)
+    return np.setdiff1d(calls[timeline.lengths(calls) >= _SETTING_UP_NS], attribution.blocking.span)
+
+
 def find_start_up(analysis: Analysis) -> Iterator[Finding]:
     """Yield a finding if a few very long runtime calls, which wait for no work, take much time."""
-    timeline = analysis.attribution.timeline
-    calls = timeline.rows(Kind.RUNTIME, Kind.LAUNCH, Kind.ALLOC, Kind.FREE)
-    calls = calls[timeline.lengths(calls) >= _SETTING_UP_NS]
-    calls = np.setdiff1d(calls, analysis.attribution.blocking.span)
+    timeline, calls = analysis.attribution.timeline, setting_up(analysis.attribution)
     ns = (times_of(timeline, calls) - device_busy(timeline)).ns
     if not matters(ns, analysis[WALL_NS], 0.1):
         return

@@ -6,7 +6,9 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Table
-from truelap.analysis.tables.waits import WAITS, waiter
+from truelap.analysis.tables.budget import BUDGET
+from truelap.analysis.tables.threads import WALL_NS
+from truelap.analysis.tables.waits import IS_UNEXPLAINED, WAITS, waiter
 from truelap.base.intervals import NONE
 from truelap.base.units import counted, duration
 from truelap.model.kinds import Kind
@@ -17,8 +19,9 @@ _WORTH_A_NOTE_NS = 1_000_000
 
 def _caveats(analysis: Analysis) -> Iterator[Note]:
     """Yield a note for each thing that the recording lacks."""
-    attribution, waits = analysis.attribution, analysis[WAITS]
+    attribution, waits = analysis.attribution, analysis[WAITS].filter(IS_UNEXPLAINED)
     timeline = attribution.timeline
+    yield from attribution.clock_notes
     launches = len(timeline.rows(Kind.LAUNCH))
     if launches and not len(timeline.work):
         yield Note(
@@ -35,11 +38,23 @@ def _caveats(analysis: Analysis) -> Iterator[Note]:
     if orphans := int(np.sum(timeline.launch == NONE)):
         yield Note(
             "launch-not-recorded",
-            f"No launch was recorded for {counted(orphans, 'piece')} of device work: "
-            "see the row [launch not recorded].",
+            f"No launch was recorded for {counted(orphans, 'piece')} of device work, as "
+            "happens to work queued before a trace begins. Its operator is [launch not recorded].",
         )
     unexplained = int(waits["unexplained_ns"].sum())
-    if unexplained >= _WORTH_A_NOTE_NS and 20 * unexplained >= attribution.totals.self_ns.sum():
+    unrecorded = int(
+        analysis[BUDGET].drop_nulls("device")["unrecorded_ns"].to_numpy().max(initial=0)
+    )
+    if 100 * unrecorded > analysis[WALL_NS]:
+        yield Note(
+            "unrecorded",
+            f"For {duration(unrecorded)}, launched work waited while the device ran something "
+            "that the trace lacks, such as work queued before it began. Shares leave that out.",
+        )
+    if (
+        unexplained >= max(_WORTH_A_NOTE_NS, 2 * unrecorded)
+        and 20 * unexplained >= attribution.totals.self_ns.sum()
+    ):
         worst = waits.sort("unexplained_ns", descending=True, maintain_order=True).row(
             0, named=True
         )

@@ -5,11 +5,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from truelap.analysis.core.activity import optimisers
 from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, largest_first, sum_by_rank
 from truelap.analysis.core.attribution import Attribution
-from truelap.analysis.tables.operators import CALLS, MAX, MEDIAN, row_names, view_table
+from truelap.analysis.core.classes import CLASSES, classify
+from truelap.analysis.tables.operators import CALLS, MAX, MEDIAN, merge_view, row_names, view_table
+from truelap.analysis.tables.steps import PHASE_TIMES
 from truelap.analysis.tables.threads import WALL_NS
-from truelap.base.intervals import covered_by_group
+from truelap.base.intervals import Ints, among, covered_by_group, sum_by
 from truelap.model.kinds import TIMED_WORK, Kind
 
 _LENGTH = pl.col("end_ns") - pl.col("start_ns")
@@ -50,22 +53,27 @@ def _device_table(analysis: Analysis) -> pl.DataFrame:
     )
 
 
+def _work_classes(analysis: Analysis) -> Ints:
+    """Return each piece of work's class. An optimiser's plain arithmetic is the optimiser's."""
+    attribution = analysis.attribution
+    timeline = attribution.timeline
+    found = classify(timeline, attribution.launcher, analysis.communication)
+    if len(found) and len(optimisers(timeline)):
+        is_plain = among(found, map(CLASSES.index, ("elementwise", "reduction", "other")))
+        in_optimiser = analysis[PHASE_TIMES]["optimiser"].contains(attribution.streams.launched)
+        found[is_plain & in_optimiser] = CLASSES.index("optimiser")
+    return found
+
+
 def _kernel_table(attribution: Attribution) -> pl.DataFrame:
-    """Return a row for each name of device work, with the operator that launched most of it."""
+    """Return a row for each name of device work, with the `ops` that launched it."""
     timeline = attribution.timeline
     work = timeline.spans[timeline.work].select(
         "name",
         "kind",
-        op=row_names(timeline, attribution.launcher),
         device_ns=_LENGTH,
+        op=row_names(timeline, attribution.launcher),
         true_ns=attribution.waited_for,
-    )
-    launchers = (
-        work.group_by("name", "op")
-        .agg(pl.col("device_ns").sum())
-        .sort("device_ns", pl.col("op").cast(pl.String), descending=[True, False])
-        .unique("name", keep="first")
-        .drop("device_ns")
     )
     table = work.group_by("name").agg(
         pl.col("kind").first(),
@@ -74,8 +82,34 @@ def _kernel_table(attribution: Attribution) -> pl.DataFrame:
         median_ns=pl.col("device_ns").median().round().cast(pl.Int64),
         max_ns=pl.col("device_ns").max(),
     )
-    table = table.join(launchers, on="name").cast(dict.fromkeys(["name", "kind", "op"], pl.String))
-    return largest_first(table, "device_ns")
+    launchers = work.group_by("name", "op").agg(ns=pl.sum("device_ns"))
+    return _with_launchers(table.cast({"name": pl.String, "kind": pl.String}), launchers)
+
+
+def _with_launchers(table: pl.DataFrame, launchers: pl.DataFrame) -> pl.DataFrame:
+    ops = (
+        launchers.cast({"name": pl.String, "op": pl.String})
+        .sort("ns", "op", descending=[True, False])
+        .group_by("name")
+        .agg(pl.col("op").first(), ops=pl.struct("op", "ns"))
+    )
+    return largest_first(table.join(ops, on="name"), "device_ns")
+
+
+def _merge_kernels(stacked: pl.DataFrame) -> pl.DataFrame:
+    launchers = stacked.select("name", "ops").explode("ops").unnest("ops").drop_nulls()
+    table = merge_view(stacked.drop("rank", "op", "ops"), "device_ns")
+    return _with_launchers(table, launchers.group_by("name", "op").sum())
+
+
+def _class_table(analysis: Analysis) -> pl.DataFrame:
+    timeline, found = analysis.attribution.timeline, analysis[WORK_CLASSES]
+    rows = {
+        "name": CLASSES,
+        "calls": np.bincount(found, minlength=len(CLASSES)),
+        "device_ns": sum_by(found, timeline.lengths(timeline.work), len(CLASSES)),
+    }
+    return largest_first(pl.DataFrame(rows).filter(pl.col("calls") > 0), "device_ns")
 
 
 DEVICE_WORK = Table(
@@ -92,25 +126,31 @@ DEVICES = Table(
     merge=sum_by_rank("device", "name"),
     cached=True,
     key="devices",
-    title="Devices",
-    columns=(
-        Column("name", "device", Unit.TEXT),
-        Column("busy_ns", "busy"),
-        Column("share", "share", Unit.SHARE),
-        Column("idle_ns", "idle"),
-    ),
 )
-KERNELS = view_table(
-    "kernel",
-    _kernel_table,
-    "Device work",
-    "name",
-    columns=(
-        Column("device_ns", "device", meaning="How long it ran."),
-        Column("share", "share", Unit.SHARE, "Its part of all the device time."),
-        CALLS,
-        replace(MEDIAN, extra=False),
-        Column("true_ns", "true", meaning="How long the host waited for it."),
-        MAX,
-    ),
+_DEVICE_TIME = (
+    Column("device_ns", "device", meaning="How long it ran."),
+    Column("share", "share", Unit.SHARE, "Its part of all the device time."),
+    CALLS,
+)
+_KERNEL_COLUMNS = (
+    *_DEVICE_TIME,
+    replace(MEDIAN, extra=False),
+    Column("true_ns", "true", meaning="How long the host waited for it."),
+    MAX,
+)
+KERNELS = replace(
+    view_table("kernel", _kernel_table, "Device work", "name", _KERNEL_COLUMNS),
+    merge=_merge_kernels,
+    cached=True,
+)
+WORK_CLASSES = Table("work_classes", _work_classes)
+CLASS_TIMES = Table(
+    "classes",
+    _class_table,
+    merge=lambda stacked: merge_view(stacked.drop("rank"), "device_ns"),
+    cached=True,
+    key="classes",
+    by="class",
+    title="Classes",
+    columns=(Column("name", "class", Unit.TEXT), *_DEVICE_TIME),
 )

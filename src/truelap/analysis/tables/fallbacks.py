@@ -215,5 +215,7 @@ FALLBACK_LINES: Table[pl.DataFrame] = Table(
     "fallback_lines",
     lambda analysis: _line_table(analysis.outline),
     key="fallback_lines",
-    in_json=lambda analysis, view: view.by == "line" and not analysis[FALLBACK_LINES].is_empty(),
+    in_json=lambda analysis, view: (
+        view.grouping == "line" and not analysis[FALLBACK_LINES].is_empty()
+    ),
 )

@@ -176,16 +176,16 @@ def view_table(
     return Table(
         f"{by}s",
         lambda analysis: compute(analysis.attribution),
-        merge=lambda stacked: _merge_view(stacked.drop("rank"), columns[0].key),
+        merge=lambda stacked: merge_view(stacked.drop("rank"), columns[0].key),
         key=f"{by}s",
-        in_json=lambda analysis, view: view.by == by,
+        in_json=lambda analysis, view: view.grouping == by,
         by=by,
         title=title,
         columns=(Column("name", noun, Unit.TEXT), *columns),
     )
 
 
-def _merge_view(rows: pl.DataFrame, order: str) -> pl.DataFrame:
+def merge_view(rows: pl.DataFrame, order: str) -> pl.DataFrame:
     """Add up the ranks' rows. Medians cannot be added, so take their median, weighted by calls."""
     keys = [key for key in ("name", "shape") if key in rows]
 

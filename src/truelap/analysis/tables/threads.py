@@ -26,13 +26,13 @@ def _thread_table(analysis: Analysis) -> pl.DataFrame:
     )
 
 
-def _wall_table(analysis: Analysis) -> pl.DataFrame:
+def _wall(analysis: Analysis) -> IntervalSet:
     """Return the time from the rank's first event to its last, less the gaps between parts."""
     timeline = analysis.attribution.timeline
     rows, parts = timeline.rows(*HOST_EVENTS, *WORK), timeline.part.max(initial=-1) + 1
     start, end = (timeline.spans[name].to_numpy()[rows] for name in ("start_ns", "end_ns"))
     first, last = extents(timeline.part[timeline.track[rows]], start, end, parts)
-    return pl.DataFrame({"wall_ns": IntervalSet.of(first, last).ns})
+    return IntervalSet.of(first, last)
 
 
 def _with_numeric_ids(threads: pl.DataFrame) -> list[dict[str, object]]:
@@ -51,6 +51,12 @@ THREADS = Table(
     key="threads",
     to_json=_with_numeric_ids,
 )
-WALLS = Table("walls", _wall_table, merge=sum_by_rank(), cached=True)
+WALL = Table("wall", _wall)
+WALLS = Table(
+    "walls",
+    lambda analysis: pl.DataFrame({"wall_ns": analysis[WALL].ns}),
+    merge=sum_by_rank(),
+    cached=True,
+)
 WALL_NS = Table("wall_ns", lambda analysis: int(analysis[WALLS]["wall_ns"].to_numpy().max()))
 """How long the longest rank was recorded for."""

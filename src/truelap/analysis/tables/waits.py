@@ -10,15 +10,18 @@ from truelap.analysis.core.analysis import Column, Table, Unit
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.tables.operators import row_names
-from truelap.base.intervals import NONE, Ints, Nest, sum_by
+from truelap.base.intervals import NONE, Ints, Mask, Nest, sum_by
 from truelap.model.kinds import Kind
 
 Stack = tuple[str, ...]
 
+_CALL_OVERHEAD_NS = 100_000
 WAITS_ROW = pl.col("stack").list.last().fill_null(pl.format("[{}]", "call"))
 """The row of the operator table whose self time holds a wait."""
 
 _MAX_DEPTH = 64
+IS_UNEXPLAINED = pl.col("unexplained_ns") > _CALL_OVERHEAD_NS * pl.col("count")
+"""Picks the waits whose unexplained time is more than the cost of making the calls."""
 _SITE = ("rank", "path", "call", "source")
 _ON = pl.List(pl.Struct({"op": pl.String, "ns": pl.Int64}))
 
@@ -39,6 +42,7 @@ def wait_sites(attribution: Attribution) -> pl.DataFrame:
             "blocked_ns": blocking.blocked,
             "waited_ns": sum_by(charges.call, length, len(spans)),
             "unexplained_ns": blocking.blocked - blocking.explained,
+            "hidden_ns": sum_by(charges.call, length * _is_hidden(attribution), len(spans)),
         }
     ).with_columns(site=pl.struct(_SITE).rank("dense"))
     causes = (
@@ -73,7 +77,24 @@ def wait_sites(attribution: Attribution) -> pl.DataFrame:
         *("call", "source", "count", "blocked_ns", "waited_ns", "unexplained_ns"),
         pl.col("on").fill_null(pl.lit([], _ON)),
         "worst",
+        "hidden_ns",
     )
+
+
+def _is_hidden(attribution: Attribution) -> Mask:
+    """Return, for each charge, whether it is a sync that the program could do without.
+
+    A launch that meets a full queue is not, nor is a function that waits for its own earlier
+    calls. Both only mean that the device is the limit.
+    """
+    timeline, blocking, charges = attribution.timeline, attribution.blocking, attribution.charges
+    kernels = timeline.launch[timeline.kind[timeline.work] == Kind.KERNEL]
+    is_launch = (timeline.kind[blocking.span] == Kind.LAUNCH) | np.isin(blocking.span, kernels)
+    is_launch |= (timeline.kind[blocking.span] == Kind.COPY) & blocking.queue_was_full
+    caller = row_names(timeline, timeline.call_around(blocking.span)).gather(charges.call)
+    is_own = caller == row_names(timeline, attribution.launcher[charges.work])
+    hidden: Mask = ~is_launch[charges.call] & ~is_own.to_numpy()
+    return hidden
 
 
 def waiter(wait: Mapping[str, Any]) -> str:
@@ -118,11 +139,16 @@ def _stacks(timeline: Timeline, calls: Ints) -> tuple[Ints, list[Stack]]:
     return np.array(path, np.int64), list(places)
 
 
-WAITS = Table(
-    "waits",
+WAIT_SITES = Table(
+    "wait_sites",
     lambda analysis: wait_sites(analysis.attribution).drop("worst"),
     merge=lambda rows: rows.sort("waited_ns", "blocked_ns", descending=True, maintain_order=True),
     cached=True,
+)
+"""The waits, each with the part of `waited_ns` that is a hidden sync, as `hidden_ns`."""
+WAITS = Table(
+    "waits",
+    lambda analysis: analysis[WAIT_SITES].drop("hidden_ns"),
     key="waits",
     title="Waits",
     columns=(

@@ -22,7 +22,8 @@ def as_markdown(document: Document) -> str:
 def _block(block: Block) -> str:
     match block:
         case Paragraph():
-            return f"**{_escaped(block.text)}**" if block.lead else _escaped(block.text)
+            first = f"**{_escaped(block.text)}**" if block.lead else _escaped(block.text)
+            return "\n\n".join([first, *map(_escaped, block.more)])
         case Bullets():
             items = (f"- {_escaped(item)}" for item in block.items)
             return "\n".join([f"### {_escaped(block.title)}", "", *items])

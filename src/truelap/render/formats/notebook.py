@@ -56,7 +56,8 @@ def _block(block: Block) -> str:
     match block:
         case Paragraph():
             text = _escaped(block.text)
-            return f"<p><strong>{text}</strong></p>" if block.lead else f"<p>{text}</p>"
+            lines = [f"<strong>{text}</strong>" if block.lead else text, *map(_escaped, block.more)]
+            return f"<p>{'<br>'.join(lines)}</p>"
         case Bullets():
             items = "".join(f"<li>{_escaped(item)}</li>" for item in block.items)
             return f"<h4>{_escaped(block.title)}</h4><ul>{items}</ul>"

@@ -36,7 +36,7 @@ def show(document: Document, file: TextIO | None = None) -> None:
     # The stream's encoding may lack some characters.
     encoding = getattr(file, "encoding", None) or "utf-8"
     if not encoding.lower().startswith("utf"):
-        text = text.replace("µs", "us").replace("…", "~")
+        text = text.replace("µs", "us").replace("…", "~").replace("·", "|")
     file.write(text.encode(encoding, "backslashreplace").decode(encoding))
     file.flush()
 
@@ -52,6 +52,8 @@ def _block(block: Block, width: int) -> Iterator[Text]:
     match block:
         case Paragraph():
             yield from _wrapped(block.text, width, style="bold" if block.lead else "")
+            for line in block.more:
+                yield from _wrapped(line, width)
         case Bullets():
             yield Text(visible(block.title), "bold cyan")
             for item in block.items:

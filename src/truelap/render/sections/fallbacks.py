@@ -15,7 +15,7 @@ from truelap.model.fallbacks import Outcome
 from truelap.render.document import Block, Bullets, Document, Row, Table, more_rows, time_cell
 from truelap.render.formats.notebook import cell_number
 
-_TOP = 15
+_TOP, _BRIEF = 15, 8
 _TOP_LINES = 40
 _TOP_CAUSES = 4
 _TOP_NAMES = 3
@@ -25,7 +25,7 @@ _SIDES = ("accelerated", "fallback")
 def fallback_blocks(analysis: Analysis, view: View) -> Document:
     """Return a table and a list of reasons for each accelerator that the program used."""
     blocks: list[Block] = []
-    if view.by == "line" and not analysis[FALLBACK_LINES].is_empty():
+    if view.grouping == "line" and not analysis[FALLBACK_LINES].is_empty():
         blocks.append(_lines(analysis[FALLBACK_LINES], view))
     for (system,), rows in analysis[FALLBACKS].group_by("system", maintain_order=True):
         blocks += _system(str(system), rows, view)
@@ -33,7 +33,9 @@ def fallback_blocks(analysis: Analysis, view: View) -> Document:
 
 
 def _system(system: str, rows: pl.DataFrame, view: View) -> Iterator[Block]:
-    top = view.limit(_TOP) or rows.height
+    fell_back = int((rows["fallback_calls"] > 0).sum())
+    usual = min(max(fell_back, _BRIEF), _TOP) if view.is_brief else _TOP
+    top = view.limit(usual) or rows.height
     aside = pl.col("not_covered_calls", "on_purpose_calls")
     asked = pl.col("accelerated_calls", "fallback_calls")
     handled = rows.filter(pl.any_horizontal(asked > 0) | pl.all_horizontal(aside == 0))

@@ -26,14 +26,16 @@ def onnx_blocks(analysis: Analysis, view: View) -> Document:
     recording = analysis.outline
     first_runs = list(_first_runs(analysis, view))
     if SESSIONS not in recording.tables:
-        return first_runs or ([Paragraph(_NO_NODES)] if view.by == "node" else [])
+        return first_runs or ([Paragraph(_NO_NODES)] if view.grouping == "node" else [])
     about: Document
     if measured := recording.metadata.get("onnx"):
         about = [_latency(measured), _setup(measured), _inputs(measured, view)]
     else:
         about = [_sessions(recording.tables[SESSIONS], view)]
     nodes = list(_nodes(analysis, view))
-    return [*nodes, *first_runs, *about] if view.by == "node" else [*about, *nodes, *first_runs]
+    return (
+        [*nodes, *first_runs, *about] if view.grouping == "node" else [*about, *nodes, *first_runs]
+    )
 
 
 def all_onnx_blocks(analysis: Analysis, view: View) -> Document:
@@ -43,7 +45,7 @@ def all_onnx_blocks(analysis: Analysis, view: View) -> Document:
 
 def node_count_column(analysis: Analysis, view: View) -> dict[Column, dict[str, int]]:
     """Return the column of the operator table that says how many nodes are of each type."""
-    counts = analysis[NODE_COUNTS] if view.by == "op" else {}
+    counts = analysis[NODE_COUNTS] if view.grouping == "op" else {}
     return {Column("nodes", "nodes", Unit.COUNT): counts} if counts else {}
 
 
@@ -135,7 +137,7 @@ def _sessions(sessions: pl.DataFrame, view: View) -> Table:
 
 
 def _nodes(analysis: Analysis, view: View) -> Iterator[Table]:
-    if view.by == "node":
+    if view.grouping == "node":
         nodes, order = rows_of(analysis, view), view.sort or "true"
         shown = nodes[: view.limit(_TOP)]
         hint = "--top 0 shows them"
@@ -173,7 +175,7 @@ def _nodes(analysis: Analysis, view: View) -> Iterator[Table]:
 
 
 def _first_runs(analysis: Analysis, view: View) -> Iterator[Table]:
-    by_node = view.by == "node"
+    by_node = view.grouping == "node"
     found = analysis[FIRST_RUN_NODES]
     for (model,), nodes in found.group_by("model", maintain_order=True):
         types = nodes.group_by(name="op", maintain_order=True).agg(pl.col("run_ns").sum())

@@ -1,21 +1,36 @@
 """The report's main table, which `--by` chooses, and its table of waits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from truelap.analysis.catalogue import VIEWS, rows_of
 from truelap.analysis.core.analysis import Analysis, Column
-from truelap.analysis.tables.operators import TOTAL_NS, WAITING_FOR_BACKWARD
+from truelap.analysis.findings.host_activity import PYTHON
+from truelap.analysis.tables.budget import BOUND
+from truelap.analysis.tables.operators import (
+    LAUNCH_NOT_RECORDED,
+    TOTAL_NS,
+    WAITING_FOR_BACKWARD,
+    merge_view,
+)
 from truelap.analysis.tables.waits import WAITS, whole_stack
+from truelap.analysis.verdict import has_device
 from truelap.analysis.view import View
-from truelap.base.names import short_name, short_path
+from truelap.base.names import kernel_labels, path_end, short_name, short_path
 from truelap.base.units import counted, duration
+from truelap.base.units import share as percentage
+from truelap.model.kinds import OWN_WAIT
 from truelap.render.document import Document, Paragraph
 from truelap.render.sections.table import Record, table_block
 
 _TOP = 15
+_BRIEF_OPERATORS, _BRIEF_KERNELS = 6, 5
+_DEVICE_IS_THE_LIMIT = ("compute", "transfer")
+_ARTEFACTS = (WAITING_FOR_BACKWARD, LAUNCH_NOT_RECORDED, f"[{OWN_WAIT}]")
+_LABEL_WIDTH = 78
 _TOP_WAITS = 5
 _TOP_CAUSES = 3
 
@@ -30,6 +45,9 @@ def display_records(analysis: Analysis, by: str, rows: pl.DataFrame) -> list[dic
     """Return a main table's rows with their `share`, and with lines' paths made relative."""
     lead, total = VIEWS[by].columns[1].key, share_base(analysis, by, rows)
     records = rows.to_dicts()
+    if by == "kernel":
+        for record, label in zip(records, kernel_labels(rows["name"], _LABEL_WIDTH), strict=True):
+            record |= {"label": label, "launchers": _launchers(record)}
     for record in records:
         counts_twice = record["name"] == WAITING_FOR_BACKWARD
         record["share"] = None if counts_twice else record[lead] / (total or 1)
@@ -41,8 +59,19 @@ def display_records(analysis: Analysis, by: str, rows: pl.DataFrame) -> list[dic
 def main_blocks(
     analysis: Analysis, view: View, more: Mapping[Column, Mapping[str, object]]
 ) -> Document:
-    """Return the table that the view chose. `more` adds columns, each with its values by name."""
-    table, rows = VIEWS[view.by], rows_of(analysis, view)
+    """Return the table that the view chose, or else the one that fits the verdict.
+
+    `more` adds columns to the operators, each with its values by name.
+    """
+    is_free = view.by is None and view.sort is None
+    if is_free and analysis[BOUND] in _DEVICE_IS_THE_LIMIT and has_device(analysis) and not more:
+        view = replace(view, by="kernel")
+    table, rows = VIEWS[view.grouping], rows_of(analysis, view)
+    top = _TOP
+    if is_free and view.is_brief:
+        if analysis[BOUND] == "communication":
+            return []  # The table of collectives takes its place.
+        rows, top = (rows, _BRIEF_KERNELS) if view.by else (_in_words(rows), _BRIEF_OPERATORS)
     if rows.is_empty() or not table.title:
         return missing_work(analysis, view)
     name, lead, share, *others = table.columns
@@ -52,8 +81,9 @@ def main_blocks(
         *(column for column in others if not column.extra),
         *(column for column in others if column.extra and column.heading == order),
     ]
-    shown = display_records(analysis, view.by, rows)[: view.limit(_TOP)]
+    shown = display_records(analysis, view.grouping, rows)[: view.limit(top)]
     for record in shown:
+        record["name"] = record.get("label", record["name"])
         record |= {column.key: values.get(record["name"]) for column, values in more.items()}
     rest = rows.slice(len(shown))
     left_out = f"{counted(rest.height, 'more row')}, {_sum(rest, lead.key)} in all"
@@ -68,14 +98,23 @@ def main_blocks(
     ]
 
 
+def _in_words(ops: pl.DataFrame) -> pl.DataFrame:
+    """Return the operators less the bracketed artefacts, with other brackets in plain words."""
+    name = pl.col("name").str.replace(r"^\[(outside operators|in ProfilerStep)\]$", f"[{PYTHON}]")
+    name = name.str.replace(r"^\[in enumerate\(Data.*", "[loading data]")
+    return merge_view(ops.filter(~pl.col("name").is_in(_ARTEFACTS)).with_columns(name), "true_ns")
+
+
 def missing_work(analysis: Analysis, view: View) -> Document:
     """Return a sentence in place of the table of device work, if that was chosen and is empty."""
-    is_missing = view.by == "kernel" and rows_of(analysis, view).is_empty()
+    is_missing = view.by in ("kernel", "class") and rows_of(analysis, view).is_empty()
     return [Paragraph("No device work was recorded.")] if is_missing else []
 
 
 def wait_blocks(analysis: Analysis, view: View) -> Document:
     """Return the waits by their cost to the caller, unexplained time included."""
+    if view.is_brief:
+        return []
     cost = pl.col("waited_ns") + pl.col("unexplained_ns")
     waits = analysis[WAITS].filter(cost > 0).sort(cost, descending=True, maintain_order=True)
     notable = waits.filter(1000 * cost >= analysis[TOTAL_NS]).head(_TOP_WAITS)
@@ -89,11 +128,26 @@ def wait_blocks(analysis: Analysis, view: View) -> Document:
     return [table_block(WAITS.title, WAITS.columns, shown, wait_details, footer)] if shown else []
 
 
+def _launchers(kernel: Record) -> list[str]:
+    """Return the line that says which operators launched a kernel, if any is known."""
+    ops = [
+        each for each in kernel["ops"] if each["op"] not in (LAUNCH_NOT_RECORDED, kernel["name"])
+    ]
+    total = sum(each["ns"] for each in ops)
+    names = [
+        short_name(each["op"], 60) + (f" ({percentage(each['ns'], total)})" if ops[1:] else "")
+        for each in ops[:_TOP_CAUSES]
+    ]
+    if rest := ops[_TOP_CAUSES:]:
+        names.append(counted(len(rest), "other"))
+    return [f"from {', '.join(names)}"] if names else []
+
+
 def _details(record: Record) -> list[str]:
     if record.get("source") and (record["share"] or 0) >= 0.05:
-        return [f"at {short_path(record['source'])}"]
-    if "op" in record:
-        return [f"from {short_name(record['op'])}"]
+        return [f"at {path_end(record['source'])}"]
+    if "ops" in record:
+        return list(record["launchers"])
     return [short_name(record[key], 150) for key in ("shape", "text") if record.get(key)]
 
 

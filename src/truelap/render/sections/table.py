@@ -18,6 +18,7 @@ _FORMATS: dict[Unit, Callable[[Any], str]] = {
     Unit.TIME: time_cell,
     Unit.COUNT: "{:,}".format,
     Unit.BYTES: size,
+    Unit.BYTE_RATE: lambda rate: f"{size(rate)}/s",
     Unit.SHARE: lambda fraction: share(fraction, 1),
     Unit.TEXT: str,
 }
@@ -44,6 +45,12 @@ def table_block(
         for record in records
     ]
     return Table(title, [column.heading for column in columns], rows, footer, summaries)
+
+
+def used_columns(table: Declaration[pl.DataFrame], rows: pl.DataFrame) -> list[Column]:
+    """Return the column of names, and each other column in which some row has a figure."""
+    name, *others = table.columns
+    return [name, *(column for column in others if rows[column.key].sum())]
 
 
 def plain_section(table: Declaration[pl.DataFrame], analysis: Analysis, view: View) -> Document:

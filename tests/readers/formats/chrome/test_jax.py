@@ -36,9 +36,11 @@ def jax_trace(*events):
         meta("process_name", 3, 0, "/device:TPU:2"),
         meta("thread_name", 3, 3, "XLA Modules"),
         meta("thread_name", 3, 4, "XLA Ops"),
+        meta("process_name", 4, 0, "/device:TPU:3"),
+        meta("thread_name", 4, 5, "XLA Modules"),
     ]
     spans = [
-        {"ph": "X", "pid": 701 if tid < 3 else 3, "tid": tid, "name": name}
+        {"ph": "X", "pid": 701 if tid < 3 else 3 if tid < 5 else 4, "tid": tid, "name": name}
         | {"ts": start, "dur": end - start, "args": args}
         for tid, name, start, end, args in events
     ]
@@ -75,3 +77,33 @@ def test_jax_waits_marked_only_by_two_instants_and_tpu_lines_that_repeat_each_ot
     )
     assert micros(profile) == {"f": 10 + 480, "jax.Array wait": 15}
     assert profile.to_dict()["devices"][0]["device"] == 2
+
+
+def test_a_tpus_instructions_are_its_work_and_a_loop_counts_once():
+    profile = jax_trace(
+        (1, "PjitFunction(f)", 0, 10, {}),
+        (3, "jit_f(123)", 20, 500, {"run_id": "7"}),
+        (4, "%while.1 = () while()", 20, 400, {}),
+        (4, "%dot.2 = f32[8]{0} dot(f32[8] %a)", 30, 390, {}),
+        (4, "%copy.3 = f32[8]{0} copy(f32[8] %dot.2)", 400, 500, {}),
+    )
+    assert micros(profile, "device_ns", by="kernel") == {"dot.2": 360, "copy.3": 100}
+    assert micros(profile, "device_ns") == {"f": 460}
+
+
+def test_one_call_owns_its_runs_on_all_tpus_whatever_their_numbers():
+    events = []
+    for call, at in enumerate((0, 1000)):
+        events.append((1, "PjitFunction(f)", at, at + 10, {}))
+        for line, first_run in ((3, 7), (5, 1)):
+            events.append(
+                (line, "jit_f(123)", at + 20, at + 120, {"run_id": str(first_run + call)})
+            )
+    profile = jax_trace(*events)
+    assert micros(profile, "device_ns") == {"f": 400}
+    assert profile.budget()["unrecorded_ns"].to_list() == [0, 0]
+
+
+def test_a_copy_between_devices_is_a_copy():
+    profile = jax_trace((1, "PjitFunction(f)", 0, 10, {}), (3, "CopyDeviceToDevice", 20, 50, {}))
+    assert profile.to_dict()["device_work"]["memcpy"] == {"count": 1, "ns": 30_000}

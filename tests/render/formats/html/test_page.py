@@ -41,7 +41,7 @@ def two_ranks(folder):
 def test_the_top_shows_the_misplaced_blame(visit):
     trace = Trace().launch("aten::mm", 0, (20, 90_000)).sync("aten::item", 100, 90_005)
     page = visit(trace.op("aten::add", 90_010, 120_000).load())
-    assert page.inner_text("h1").startswith("aten::mm took the most true time: 89.9 ms")
+    assert page.inner_text("h1").startswith("Compute-bound: the recording lasts 120 ms")
     assert titles(page)[:3] == ["Apparent and true time", "Findings", "Timeline"]
     assert "aten::item only looks slow" in page.inner_text(".findings")
     mm, item, _ = page.locator(".apparent_time .pair:not(.heads)").all()

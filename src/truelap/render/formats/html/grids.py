@@ -1,7 +1,6 @@
 """The page's main tables and its table of waits, with every row and column."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 
 import polars as pl
 
@@ -9,29 +8,27 @@ from truelap.analysis.catalogue import VIEWS
 from truelap.analysis.core.analysis import Analysis, Column, Unit, largest_first
 from truelap.analysis.tables.waits import WAITS, whole_stack
 from truelap.analysis.view import View
-from truelap.base.names import short_name, short_path
+from truelap.base.names import path_end, short_name
 from truelap.render.formats.html.sections import Cell, Grid, GridRow
 from truelap.render.sections.operators import display_records, wait_details
 from truelap.render.sections.table import Record, cell
 
 Site = tuple[object, ...]
 
-_LONGEST_PATH = 56
-
 
 def view_grids(analysis: Analysis, view: View) -> dict[str, Grid]:
     """Return a table for each value of `--by` that has something to say. Shapes are on request."""
     grids = {}
     for by, table in VIEWS.items():
-        if table.title and by in ("op", view.by):
-            order = view.column if by == view.by else None
+        if table.title and by in ("op", view.grouping):
+            order = view.column if by == view.grouping else None
             grids[by] = _view_grid(analysis, by, analysis[table], order)
         elif table.title and by != "shape" and analysis.has_timeline:
             # All the spans are loaded for the timeline, whereas merging would read each rank again.
             rows = table.compute(analysis)
             if by == "kernel" or not rows["name"].str.starts_with("[").all():
                 grids[by] = _view_grid(analysis, by, rows, None)
-    if view.by != "module" and _names(grids.get("module")) == _names(grids.get("scope")):
+    if view.grouping != "module" and _names(grids.get("module")) == _names(grids.get("scope")):
         grids.pop("module", None)
     return grids
 
@@ -69,7 +66,14 @@ def _view_grid(analysis: Analysis, by: str, rows: pl.DataFrame, order: str | Non
     grid_rows = []
     for record in records:
         bars = {} if record["share"] is None else {lead.key: record[lead.key] / largest}
-        grid_rows.append(GridRow(record["name"], _cells(columns, record, bars), _details(record)))
+        grid_rows.append(
+            GridRow(
+                record["name"],
+                _cells(columns, record, bars),
+                _details(record),
+                label=record.get("label"),
+            )
+        )
     return _grid(VIEWS[by].title, [name, *columns], grid_rows, order or lead.key)
 
 
@@ -85,13 +89,7 @@ def _grid(title: str, columns: Sequence[Column], rows: Sequence[GridRow], order:
 
 def _details(row: Record) -> list[str]:
     return [
-        *([f"from {short_name(row['op'])}"] if row.get("op") else []),
-        *([f"at {_end_of(row['source'])}"] if row.get("source") else []),
+        *row.get("launchers", ()),
+        *([f"at {path_end(row['source'])}"] if row.get("source") else []),
         *(short_name(row[key], 200) for key in ("shape", "text") if row.get(key)),
     ]
-
-
-def _end_of(source: str) -> str:
-    """Return the end of a long path, which would otherwise take three lines of every row."""
-    path = short_path(source)
-    return path if len(path) <= _LONGEST_PATH else str(PurePath("…", *PurePath(path).parts[-2:]))

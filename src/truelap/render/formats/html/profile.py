@@ -14,10 +14,12 @@ from truelap.analysis.drawing.layout import FALLBACK
 from truelap.analysis.drawing.visible_spans import VisibleSpans, visible_spans
 from truelap.analysis.findings import FINDINGS
 from truelap.analysis.summary import NOTES, SUMMARY, hints
-from truelap.analysis.tables.devices import DEVICE_WORK, DEVICES
+from truelap.analysis.tables.budget import BOUND, SHARES
+from truelap.analysis.tables.devices import DEVICE_WORK
 from truelap.analysis.tables.operators import OPS, TOTAL_NS
 from truelap.analysis.tables.threads import THREADS, WALL_NS
 from truelap.analysis.tables.waits import WAITS, wait_sites
+from truelap.analysis.verdict import has_device
 from truelap.analysis.view import View
 from truelap.base.names import short_name, short_path
 from truelap.base.units import duration, share
@@ -56,9 +58,9 @@ def profile_page(analysis: Analysis, view: View) -> str:
     """Return the page. It has every row, so `view` only picks the first table and its order."""
     drawn, worst_calls = _visible_spans(analysis)
     grids = view_grids(analysis, view)
-    leading = [grids.pop(by) for by in dict.fromkeys([view.by, "op"]) if by in grids]
+    leading = [grids.pop(by) for by in dict.fromkeys([view.grouping, "op"]) if by in grids]
     waits = wait_grid(analysis, worst_calls)
-    whole = View(view.by, top=0)
+    whole = View(view.grouping, top=0)
     sections = [
         *_opening(analysis),
         *_timeline(analysis, drawn),
@@ -86,7 +88,7 @@ def _visible_spans(analysis: Analysis) -> tuple[VisibleSpans | None, dict[Site, 
         return None, {}
     sites = wait_sites(analysis.attribution)
     worst = sites["worst"].to_numpy()
-    drawn = visible_spans(analysis.recording, analysis.attribution, wanted=worst)
+    drawn = visible_spans(analysis.attribution, wanted=worst)
     places = drawn.places[worst].tolist() if drawn else []
     return drawn, dict(zip(map(site_of, sites.to_dicts()), places, strict=True))
 
@@ -106,10 +108,10 @@ def _tiles(analysis: Analysis) -> Iterator[tuple[str, str]]:
         yield duration(analysis[WALL_NS]), "wall time"
     if waited := int((analysis[WAITS]["waited_ns"] + analysis[WAITS]["unexplained_ns"]).sum()):
         yield share(waited, analysis[TOTAL_NS]), "of host time spent waiting"
-    devices = analysis[DEVICES].sort("busy_ns").tail(1).select("busy_ns", "idle_ns")
-    for busy, idle in devices.iter_rows():
-        which = "busiest device" if analysis[DEVICES].height > 1 else "device"
-        yield share(busy, busy + idle), f"{which} in use"
+    if has_device(analysis) and analysis[BOUND] != "unknown":
+        ns = analysis[SHARES]
+        busy = ns["compute"] + ns["communication"] + ns["transfer"]
+        yield share(busy, sum(ns.values()) - ns["unrecorded"]), "device in use"
     if kernels := analysis[DEVICE_WORK].filter(key="kernel")["count"].item():
         yield f"{kernels:,}", "kernel" if kernels == 1 else "kernels"
     if calls := int(analysis[OPS].filter(~pl.col("name").str.starts_with("["))["calls"].sum()):

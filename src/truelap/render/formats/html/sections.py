@@ -34,6 +34,8 @@ class GridRow:
     cells: Sequence[Cell]
     details: Sequence[str] = ()
     span: int | None = None
+    label: str | None = None
+    """The short form of the name, where it takes more than `short_name` to tell rows apart."""
 
 
 @dataclass(frozen=True)

@@ -34,13 +34,13 @@ Panel = Callable[[SubFigure, Analysis, View, pl.DataFrame], None]
 
 def plot_profile(analysis: Analysis, view: View, file: BinaryIO, suffix: str) -> None:
     """Draw the plot. Without nodes, device work takes their place; `by="node"` draws only them."""
-    nodes = rows_of(analysis, view) if view.by == "node" else analysis[NODES]
+    nodes = rows_of(analysis, view) if view.grouping == "node" else analysis[NODES]
     wanted: list[tuple[Panel, pl.DataFrame, int]] = []
-    if view.by != "node":
+    if view.grouping != "node":
         wanted.append((_duration_and_count, rows_of(analysis, view), _TOP))
     if nodes.height:
         wanted.append((node_panel, nodes, _TOP_NODES))
-    elif view.by == "op":
+    elif view.grouping == "op":
         wanted.append((_by_kernel, analysis[KERNELS], _TOP))
     panels = [
         (draw, rows[: view.limit(top)].head(_MAX_BARS)) for draw, rows, top in wanted if rows.height
@@ -52,7 +52,7 @@ def plot_profile(analysis: Analysis, view: View, file: BinaryIO, suffix: str) ->
         if caption:
             figure.supxlabel("\n".join(caption), x=0.01, ha="left", size=8, color=COLOURS[-1])
         if not panels:
-            noun = _NOUNS.get(view.by, view.by)
+            noun = _NOUNS.get(view.grouping, view.grouping)
             figure.text(0.5, 0.5, f"No {noun} was recorded.", ha="center", va="center")
             return
         parts = figure.subfigures(len(panels), height_ratios=heights, squeeze=False)
@@ -72,12 +72,12 @@ def _duration_and_count(
 ) -> None:
     widths = [3, 2] if "calls" in rows else [1]
     left, *right = part.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0]
-    everything, noun = analysis[VIEWS[view.by]], _NOUNS.get(view.by, view.by)
+    everything, noun = analysis[VIEWS[view.grouping]], _NOUNS.get(view.grouping, view.grouping)
     names = rows["name"].to_list()
-    nodes = analysis[NODE_COUNTS] if view.by == "op" else {}
+    nodes = analysis[NODE_COUNTS] if view.grouping == "op" else {}
     noun = "operator type" if nodes else noun
-    lead, total = VIEWS[view.by].columns[1], share_base(analysis, view.by, everything)
-    if view.by == "shape":
+    lead, total = VIEWS[view.grouping].columns[1], share_base(analysis, view.grouping, everything)
+    if view.grouping == "shape":
         names = [f"{name} {shape or ''}" for name, shape in zip(names, rows["shape"], strict=True)]
     duration_bars(left, names, rows[lead.key].to_list(), total, COLOURS[0])
     left.set_title(f"Duration by {noun}, in {lead.heading} time{shown_of(rows, everything)}")

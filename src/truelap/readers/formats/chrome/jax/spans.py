@@ -8,7 +8,7 @@ import polars as pl
 
 from truelap.base.intervals import NONE, Ints, Mask, among
 from truelap.model.kinds import COMPILE, OWN_WAIT, SENTINEL, Kind
-from truelap.model.recording import interned
+from truelap.model.recording import interned, renamed
 from truelap.readers.assemble import DROP, span_table
 from truelap.readers.classify import work_kind
 from truelap.readers.events import Events, ThreadAxis
@@ -197,26 +197,68 @@ def _device(events: Events, pid: str) -> re.Match[str] | None:
 
 
 def _on_accelerators(events: Events, module: pl.Series, on_host: Mask) -> pl.DataFrame:
-    """Return the work on a GPU's streams, or else a TPU's modules. Other lines repeat those."""
+    """Return the work on a GPU's streams, or a TPU's instructions. Other lines repeat it."""
     streamed = {pid for (pid, _), name in events.names.items() if name.startswith("Stream")}
 
     def number(pid: str, tid: str) -> int:
-        line = "Stream" if pid in streamed else "XLA Modules"
+        lines = "Stream" if pid in streamed else ("XLA Modules", "XLA Ops")
         found = _device(events, pid)
-        return int(found[2]) if found and events.names.get((pid, tid), "").startswith(line) else -1
+        return int(found[2]) if found and events.names.get((pid, tid), "").startswith(lines) else -1
 
     device = events.by_thread(number)
     kind = np.where(device < 0, DROP, events.by_label(lambda _, name: work_kind(name)))
     calls = pl.DataFrame({"correlation": events["correlation"], "sent": events["start"]})
     calls = calls.filter(pl.Series(on_host) & (pl.col("correlation") != ABSENT))
-    ids = {name: events[name] for name in ("run", "correlation")}
+    is_op = events.by_thread(lambda *thread: events.names.get(thread) == "XLA Ops").astype(bool)
+    ops = np.flatnonzero(is_op & (events["end"] > events["start"]))
+    kind[ThreadAxis(events).enclosing(ops)] = DROP  # A loop repeats the time of its body.
+    ids = {name: events[name] for name in ("run", "correlation")} | {"is_op": pl.Series(is_op)}
     work = span_table(events, kind, device=device, module=module, **ids)
     named_after = pl.col("name").cast(pl.String).str.extract(r"^(jit_.*)\(\d+\)$")
-    return (
+    return _instructions_for_modules(
         work.join(calls.unique("correlation"), on="correlation", how="left", maintain_order="left")
         .with_columns(pl.col("module").fill_null(named_after))
         .drop("correlation")
+        .pipe(_with_shared_runs)
     )
+
+
+def _with_shared_runs(work: pl.DataFrame) -> pl.DataFrame:
+    """Give one id to a module's nth run on all TPUs, each of which numbers its runs on its own."""
+    is_module = pl.col("run").is_not_null() & pl.col("sent").is_null() & ~pl.col("is_op")
+    runs = pl.col("run").filter(is_module).n_unique().over("module", "device")
+    nth = pl.when(is_module).then(pl.col("start_ns")).rank("ordinal").over("module", "device")
+    work = work.with_columns(runs=runs, nth=nth.cast(pl.Int64))
+    is_shared = is_module & (
+        pl.col("runs").min().over("module") == pl.col("runs").max().over("module")
+    )
+    is_shared &= (pl.col("device").n_unique().over("module") > 1) & (
+        pl.col("nth").max().over("module") == pl.col("runs")
+    )
+    return work.with_columns(run=pl.when(is_shared).then("nth").otherwise("run")).drop(
+        "runs", "nth"
+    )
+
+
+def _instructions_for_modules(work: pl.DataFrame) -> pl.DataFrame:
+    """Replace each of a TPU's modules by the instructions inside it, where the trace has them."""
+    ops, others = work.filter("is_op"), work.filter(~pl.col("is_op")).with_row_index("parent")
+    if ops.is_empty():
+        return work.drop("is_op")
+    inherited = ("module", "run", "sent")
+    modules = others.select("parent", "device", "start_ns", *inherited, until="end_ns")
+    ops = (
+        ops.drop(inherited)
+        .sort("start_ns")
+        .join_asof(modules.sort("start_ns"), on="start_ns", by="device", check_sortedness=False)
+        .filter(pl.col("start_ns") < pl.col("until"))
+    )
+    # The protobuf names an instruction by its whole text: %add.1 = f32[8] add(...).
+    ops = ops.with_columns(
+        renamed(ops["name"], lambda text: text.lstrip("%").split(" = ")[0]).alias("name")
+    )
+    whole = others.join(ops, on="parent", how="anti", maintain_order="left")
+    return pl.concat([whole, ops.select(whole.columns)]).drop("is_op", "parent")
 
 
 def _on_the_cpu(events: Events, module: pl.Series, on_host: Mask) -> pl.DataFrame:

@@ -1,0 +1,40 @@
+"""Finds collectives that no compute hides."""
+
+from collections.abc import Iterator
+
+from truelap.analysis.core.analysis import Analysis
+from truelap.analysis.findings.finding import Finding, matters
+from truelap.analysis.ranks.communication import COMMUNICATION_SUMMARY
+from truelap.analysis.tables.budget import SHARES, STEADY_TIMES
+from truelap.base.units import duration, share
+
+_OVERLAP = (
+    "Overlap collectives with compute, send less (bfloat16, gradient accumulation), or check "
+    "the interconnect."
+)
+EVEN_OUT = "Even out the ranks' work and input, or look at the late rank's machine."
+
+
+def find(analysis: Analysis) -> Iterator[Finding]:
+    """Yield a finding if exposed communication is a real part of the budget, on the mean rank."""
+    shares, table = analysis[SHARES], analysis[COMMUNICATION_SUMMARY]
+    ns, known = shares["communication"], sum(shares.values()) - shares["unrecorded"]
+    if table.is_empty() or not matters(ns, known, 0.1):
+        return
+    ns_a_rank, total = ns // analysis[STEADY_TIMES].height, int(table["time_ns"].sum())
+    lead = table.row(0, named=True)
+    evidence = (
+        f"Communication that no compute hides took {duration(ns_a_rank)}"
+        f"{' a rank' if analysis.several_ranks else ''}, {share(ns, known)} of the time, led by "
+        f"{lead['name']}."
+    )
+    if waiting := int(table["peer_wait_ns"].sum()):
+        evidence += (
+            f" Collectives spent {share(waiting, total)} of their time waiting for the last rank "
+            f"to arrive, and {share(total - waiting, total)} moving data."
+        )
+    elif not analysis.several_ranks:
+        evidence += " One rank's trace cannot tell how much of that was waiting for other ranks."
+    yield Finding(
+        "communication", evidence, EVEN_OUT if 2 * waiting > total else _OVERLAP, ns_a_rank
+    )

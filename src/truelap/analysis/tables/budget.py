@@ -1,0 +1,212 @@
+"""The budget, which divides a rank's wall time by what each device was doing, and `bound`.
+
+    host      ░░ load ░░│ launch │  launch │               ░ Python ░│ launch │
+    device                        ▓▓ kernel ▓▓ ▓▓ kernel ▓▓                    ▓▓ kernel ▓▓
+    part      │ input   │ host  │q│ compute   │q│ compute  │ host            │q│ compute   │
+
+A busy device is computing, communicating or copying. An idle one is starved until its next work has
+been launched, and queued (q) from then on. If that lasts over a millisecond, the device must be
+running work that the trace lacks. Everything here is on the recording's own clock.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.core.activity import host_collectives, loading, named, recorded_times
+from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, keep_by_rank, sum_by_rank
+from truelap.analysis.core.classes import COMMUNICATING_OPERATORS, COMMUNICATION
+from truelap.analysis.core.steps import CUT_OFF, WARM_UP
+from truelap.analysis.core.streams import LONG_AGO, QUEUED_NS
+from truelap.analysis.core.timeline import MODEL_RUN, Timeline
+from truelap.analysis.tables.devices import WORK_CLASSES
+from truelap.analysis.tables.threads import WALL
+from truelap.base.intervals import IntervalSet, Ints, latest_end_before
+from truelap.model.kinds import COMPILE, SCOPES, Kind
+
+PARTS = ("compute", "communication", "transfer", "queued", "unrecorded", "input", "compile", "host")
+STARVED = PARTS[-3:]
+
+_COMPUTE_BOUND = 0.7
+_MIN_KNOWN = 0.25
+_GPU_ONLY = r"^nccl:|^aten::_?(cudnn|miopen)_(conv|batch|rnn)"
+_PART_COLUMNS = dict.fromkeys((f"{part}_ns" for part in PARTS), int)
+
+Parts = dict[str, IntervalSet]
+
+
+@dataclass(frozen=True)
+class Steady:
+    """The time by which a rank is judged: its busiest device's parts, in its steady steps."""
+
+    device: int | None
+    parts: Parts
+    step_ns: Ints
+    """The elapsed time of each steady step. Without steps, the whole recording is judged."""
+
+    @property
+    def known_ns(self) -> int:
+        """The time of which shares are given."""
+        return sum(times.ns for part, times in self.parts.items() if part != "unrecorded")
+
+
+def bound_of(ns: Mapping[str, float]) -> str:
+    """Return what limits a program, given the time of each part of its budget."""
+    known = sum(ns[part] for part in PARTS) - ns["unrecorded"]
+    if not known or known < _MIN_KNOWN * (known + ns["unrecorded"]):
+        return "unknown"
+    if ns["compute"] + ns["queued"] >= _COMPUTE_BOUND * known:
+        return "compute"
+    return max(("communication", "transfer", *STARVED), key=ns.__getitem__)
+
+
+def _parts_by_device(analysis: Analysis) -> dict[int | None, Parts]:
+    """Return each device's parts. An instant goes to the first claim that holds it."""
+    timeline, streams = analysis.attribution.timeline, analysis.attribution.streams
+    operators = timeline.rows(Kind.OPERATOR)
+    compiling = operators[(timeline.column("name", operators) == COMPILE).to_numpy()]
+    starved = [
+        ("input", recorded_times(timeline, loading(timeline))),
+        ("compile", recorded_times(timeline, compiling)),
+    ]
+    device = streams.device[streams.timed]
+    claims: dict[int | None, list[tuple[str, IntervalSet]]] = {
+        number: [*_device_claims(analysis, streams.timed[device == number]), *starved]
+        for number in np.unique(device).tolist()
+    }
+    found = {}
+    for number, ordered in (claims or {None: [*_host_claims(analysis, starved)]}).items():
+        free = analysis[WALL]
+        found[number] = parts = dict.fromkeys(PARTS, IntervalSet.empty())
+        for part, times in ordered:
+            if times.ns:
+                parts[part], free = free & times, free - times
+        parts["host"] = free
+    return found
+
+
+def _device_claims(analysis: Analysis, work: Ints) -> Iterator[tuple[str, IntervalSet]]:
+    timeline, streams = analysis.attribution.timeline, analysis.attribution.streams
+    rows, is_communication = timeline.work[work], analysis[WORK_CLASSES][work] == COMMUNICATION
+    is_kernel = timeline.kind[rows] == Kind.KERNEL
+    yield "compute", recorded_times(timeline, rows[is_kernel & ~is_communication])
+    yield "communication", recorded_times(timeline, rows[is_communication])
+    yield "transfer", recorded_times(timeline, rows[~is_kernel])
+    start, end, returned = (
+        timeline.part_to_recorded(times[work], streams.track[work])
+        for times in (streams.start, streams.end, streams.returned)
+    )
+    order = np.lexsort((returned, start))
+    ready, start = np.maximum(latest_end_before(end[order]), returned[order]), start[order]
+    ready = np.maximum(ready, analysis[WALL].start[:1].min(initial=start[0]))
+    # In a trace with no launches at all, a gap could have any cause.
+    is_short = (start - ready <= QUEUED_NS) & (streams.launched[work] != LONG_AGO).any()
+    yield "queued", IntervalSet.of(ready[is_short], start[is_short])
+    yield "unrecorded", IntervalSet.of(ready[~is_short], start[~is_short])
+
+
+def _host_claims(
+    analysis: Analysis, starved: list[tuple[str, IntervalSet]]
+) -> Iterator[tuple[str, IntervalSet]]:
+    """Yield the claims where no device work was recorded, so that the operators are the compute."""
+    timeline = analysis.attribution.timeline
+    yield from starved
+    yield "unrecorded", recorded_times(timeline, analysis.attribution.blocking.span)
+    operators = timeline.rows(Kind.OPERATOR)
+    talking = named(timeline, operators, COMMUNICATING_OPERATORS)
+    computing = recorded_times(timeline, np.union1d(operators, _model_runs(timeline)))
+    yield "compute", computing - recorded_times(timeline, talking)
+    yield "communication", recorded_times(timeline, np.union1d(talking, host_collectives(timeline)))
+
+
+def _model_runs(timeline: Timeline) -> Ints:
+    """Return the runs of a model. Between its nodes it is in its runtime, not in Python."""
+    return named(timeline, timeline.rows(*SCOPES), f"^{MODEL_RUN}$|^unprofiled runs of ")
+
+
+def why_blind(analysis: Analysis) -> str | None:
+    """Return why a recording with no timed device work cannot say what limits it, if it cannot."""
+    timeline = analysis.attribution.timeline
+    if len(analysis.attribution.streams.timed):
+        return None
+    if len(timeline.work):
+        return "the times of its device events are not those of running work"
+    is_enqueue_only = any(note.kind == "enqueue-only" for note in analysis.outline.notes)
+    on_a_gpu = named(timeline, timeline.rows(Kind.OPERATOR, Kind.ANNOTATION), _GPU_ONLY)
+    if len(timeline.rows(Kind.LAUNCH)) or len(on_a_gpu) or is_enqueue_only:
+        return "a device was in use, and none of its work was recorded"
+    if not len(timeline.rows(Kind.OPERATOR)) + len(_model_runs(timeline)):
+        return "it has no operators"
+    return None
+
+
+def _steady(analysis: Analysis) -> Steady:
+    timeline, steps = analysis.attribution.timeline, analysis.attribution.steps
+    by_device, window = analysis[PARTS_BY_DEVICE], analysis[WALL]
+    device = max(by_device, key=lambda it: sum(by_device[it][part].ns for part in PARTS[:3]))
+    parts, kept = by_device[device], steps.without(WARM_UP, CUT_OFF)
+    track = timeline.track[steps.rows[kept]]
+    begun, complete = (
+        timeline.part_to_recorded(it[kept], track) for it in (steps.begun, steps.complete)
+    )
+    if kept.sum() > 1 or 2 * (complete - begun).sum() > window.ns:
+        window = IntervalSet.of(begun, complete)
+    else:
+        kept[:] = False
+        busy, backlog = (
+            parts["compute"] | parts["communication"] | parts["transfer"],
+            parts["unrecorded"],
+        )
+        if backlog.ns and busy.ns and backlog.start[0] < busy.start[0]:
+            # The device was still behind at its first launch, so it was not starved before that.
+            window -= IntervalSet.of(window.start[:1], backlog.start[:1])
+    if window is not analysis[WALL]:
+        parts = {part: times & window for part, times in parts.items()}
+    return Steady(device, parts, steps.elapsed[kept])
+
+
+def _budget_table(analysis: Analysis) -> pl.DataFrame:
+    rank = next(iter(analysis.outline.tracks["rank"]), 0)
+    rows = [
+        (rank, device, *(times.ns for times in parts.values()))
+        for device, parts in analysis[PARTS_BY_DEVICE].items()
+        if analysis[WALL].ns
+    ]
+    return pl.DataFrame(rows, {"rank": int, "device": int, **_PART_COLUMNS}, orient="row")
+
+
+def _steady_table(analysis: Analysis) -> pl.DataFrame:
+    steady = analysis[STEADY]
+    median = round(np.median(steady.step_ns)) if len(steady.step_ns) else None
+    times = (times.ns for times in steady.parts.values())
+    row = (steady.device, len(steady.step_ns), median, why_blind(analysis), *times)
+    schema = {"device": int, "steps": int, "step_ns": int, "blind": str, **_PART_COLUMNS}
+    return pl.DataFrame([row], schema, orient="row")
+
+
+def _shares(analysis: Analysis) -> dict[str, int]:
+    ranks = analysis[STEADY_TIMES].filter(pl.col("blind").is_null())
+    return {part: int(ranks[f"{part}_ns"].sum()) for part in PARTS}
+
+
+PARTS_BY_DEVICE = Table("parts", _parts_by_device)
+STEADY = Table("steady", _steady)
+STEADY_TIMES = Table("steady_times", _steady_table, merge=keep_by_rank, cached=True)
+"""One row for each rank: `Steady` in figures, with the median step."""
+SHARES = Table(
+    "shares",
+    _shares,
+)
+"""Each part's steady time over all the ranks that can tell, from which the verdict is drawn."""
+BOUND = Table("bound", lambda analysis: bound_of(analysis[SHARES]), key="bound", to_json=str)
+BUDGET = Table(
+    "budget",
+    _budget_table,
+    merge=sum_by_rank("device"),
+    cached=True,
+    key="budget",
+    title="Budget",
+    columns=(Column("name", "device", Unit.TEXT), *(Column(f"{part}_ns", part) for part in PARTS)),
+)

@@ -1,0 +1,160 @@
+"""The verdict that opens a profile's report: what limits the program, and what to try."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from truelap.analysis.core.analysis import Analysis, largest_first
+from truelap.analysis.core.classes import COMMUNICATING_OPERATORS
+from truelap.analysis.findings import FINDING_LIST
+from truelap.analysis.tables.budget import BOUND, BUDGET, SHARES, STARVED, STEADY_TIMES
+from truelap.analysis.tables.devices import CLASS_TIMES
+from truelap.analysis.tables.operators import OPS
+from truelap.analysis.tables.setup import uses
+from truelap.analysis.tables.threads import WALL_NS
+from truelap.base.names import short_name
+from truelap.base.units import duration, share
+
+_TOP_CLASSES = 3
+_ON_A_DEVICE = {
+    "compute": "the device computes in {} of it",
+    "communication": "the device only communicates in {} of it",
+    "transfer": "the device only copies in {} of it",
+    "input": "the device waits for data in {} of it",
+    "compile": "the device waits for the compiler in {} of it",
+    "host": "the device waits for the host in {} of it",
+}
+_ON_THE_HOST = {
+    "compute": "operators run for {} of it",
+    "communication": "waiting for collectives takes {} of it",
+    "input": "loading data takes {} of it",
+    "compile": "compiling takes {} of it",
+    "host": "Python outside operators takes {} of it",
+}
+_FINDINGS_ABOUT = {
+    "compute": ("kernel-gaps",),
+    "communication": ("straggler", "communication"),
+    "transfer": ("pageable-copy",),
+    "input": ("input-bound",),
+    "compile": ("recompile", "compile"),
+    "host": ("host-bound", "launch-bound", "start-up", "unexplained-wait"),
+    "unknown": ("unexplained-wait",),
+}
+_USUAL_ADVICE = {
+    "transfer": "Copy less, keep data on the device, or copy on another stream beside compute.",
+    "compile": "Warm up before the measured range, or keep a compilation cache between runs.",
+}
+
+
+def has_device(analysis: Analysis) -> bool:
+    """Return whether the verdict is about a device, and not about operators on the host."""
+    return analysis[STEADY_TIMES]["device"].is_not_null().any()
+
+
+def step_ns(analysis: Analysis) -> int | None:
+    """Return the median steady step's elapsed time, or None if the verdict is not about steps."""
+    medians = analysis[STEADY_TIMES]["step_ns"].drop_nulls().to_numpy()
+    return round(np.median(medians)) if len(medians) else None
+
+
+def bound_sentence(analysis: Analysis, *, with_time: bool = True) -> str:
+    """Return what limits the program and by how much, or why that is unknown."""
+    bound, ns = analysis[BOUND], analysis[SHARES]
+    known = sum(ns.values()) - ns["unrecorded"]
+    if bound == "unknown":
+        reason = next(iter(analysis[STEADY_TIMES]["blind"].drop_nulls()), None) or (
+            f"for {share(ns['unrecorded'], sum(ns.values()))} of the time the device ran work "
+            "that is not in it"
+        )
+        return f"This recording cannot tell what limits the program: {reason}."
+    clause = (_ON_A_DEVICE if has_device(analysis) else _ON_THE_HOST)[bound]
+    clause = clause.format(share(ns[bound], known))
+    if bound == "compute" and 10 * ns["queued"] >= known:
+        clause += f", with another {share(ns['queued'], known)} in gaps between queued kernels"
+    if not with_time:
+        return f"{bound.title()}-bound: {clause.replace('of it', 'of the time')}."
+    if step := step_ns(analysis):
+        subject = f"a step takes {duration(step)}"
+    elif 100 * ns["unrecorded"] > known:
+        subject = f"the recording shows {duration(known / analysis[STEADY_TIMES].height)}"
+    else:
+        subject = f"the recording lasts {duration(analysis[WALL_NS])}"
+    return f"{bound.title()}-bound: {subject}, and {clause}."
+
+
+def budget_line(analysis: Analysis) -> str:
+    """Return the shares of the budget, largest first, or "" if one part has it all."""
+    ns = {part: time for part, time in analysis[SHARES].items() if part != "unrecorded"}
+    known = sum(ns.values())
+    parts = sorted((part for part in ns if 200 * ns[part] >= known), key=lambda part: -ns[part])
+    if analysis[BOUND] == "unknown" or len(parts) < 2:
+        return ""
+    return " · ".join(f"{part} {share(ns[part], known)}" for part in parts)
+
+
+def device_time_sentence(analysis: Analysis) -> str:
+    """Return the leading classes of device work, and the operator that launched the most."""
+    # How much of the communication matters is in the budget: compute may hide it all.
+    classes = analysis[CLASS_TIMES].filter(pl.col("name") != "communication")
+    title = (
+        "Device time"
+        if len(classes) == len(analysis[CLASS_TIMES])
+        else "Device time, less communication"
+    )
+    total = int(classes["device_ns"].sum())
+    if not (total and has_device(analysis)):
+        return ""
+    leading = classes.filter(20 * pl.col("device_ns") >= total).head(_TOP_CLASSES)
+    parts = [f"{name} {share(ns, total)}" for name, _, ns in leading.iter_rows()]
+    listed = ", ".join(parts) if leading["name"].to_list() != ["other"] else ""
+    ops = analysis[OPS].filter(~pl.col("name").str.contains(rf"^\[|{COMMUNICATING_OPERATORS}"))
+    for name, ns in largest_first(ops, "device_ns").head(1).select("name", "device_ns").iter_rows():
+        if total <= 4 * ns <= 4 * total:
+            launched = f"{short_name(name, 50)} launched {share(ns, total)}"
+            listed = f"{listed}; {launched}" if listed else launched
+    return f"{title}: {listed}." if listed else ""
+
+
+def coverage_sentences(analysis: Analysis) -> Iterator[str]:
+    """Yield a warning if the steps that the verdict is about are a small part of the recording."""
+    ns = analysis[SHARES]
+    judged, wall_ns = sum(ns.values()) / analysis[STEADY_TIMES].height, analysis[WALL_NS]
+    backlog = analysis[BUDGET]["unrecorded_ns"].to_numpy().max(initial=0)
+    if analysis[BOUND] != "unknown" and step_ns(analysis) and 2 * judged < wall_ns - backlog:
+        yield (
+            f"That is the steady state, which is {share(judged, wall_ns)} of the recording's "
+            f"{duration(wall_ns)}."
+        )
+
+
+def advice(analysis: Analysis) -> str:
+    """Return what to try first: the advice of the costliest finding about the bound."""
+    bound = analysis[BOUND]
+    for finding in analysis[FINDING_LIST]:
+        if finding.kind in _FINDINGS_ABOUT[bound]:
+            return finding.advice
+    if bound == "compute" and has_device(analysis):
+        return _compute_advice(analysis)
+    return _USUAL_ADVICE.get(bound, "")
+
+
+def _compute_advice(analysis: Analysis) -> str:
+    classes = dict(analysis[CLASS_TIMES].select("name", "device_ns").iter_rows())
+    dense = sum(classes.get(name, 0) for name in ("matmul", "convolution", "attention"))
+    fusable = sum(classes.get(name, 0) for name in ("elementwise", "normalisation", "reduction"))
+    total = sum(classes.values())
+    is_eager = not any(uses(analysis, feature) for feature in ("compiled", "jax", "onnx"))
+    ideas = []
+    if 3 * dense > total and uses(analysis, "float32") and not uses(analysis, "low_precision"):
+        ideas.append((dense, "run matmuls and convolutions in 16-bit floats"))
+    if 5 * fusable > total and is_eager:
+        ideas.append((fusable, "fuse the small kernels with torch.compile"))
+    how = ", or ".join(idea for _, idea in sorted(ideas, reverse=True))
+    ns = analysis[SHARES]
+    only = (
+        " Only less device work will help."
+        if ns["compute"] >= 9 * sum(ns[it] for it in STARVED)
+        else ""
+    )
+    return f"{how or 'start with the largest kernels'}.{only}"
