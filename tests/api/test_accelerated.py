@@ -81,7 +81,7 @@ def test_endless_reasons_and_spans_are_capped_but_every_call_counts(solve, monke
     assert counts(p) == {"solve": (0, 50)}
     assert len(by_name(p)["solve"]["reasons"]) == 5
     assert [note["kind"] for note in p.to_dict()["notes"]] == ["capped", "capped"]
-    spans = p._tables.recording.tables[SPANS]
+    spans = p._analysis.recording.tables[SPANS]
     assert spans["tid"].to_list() == [str(threading.get_native_id())] * 7
     assert start < spans["start_ns"].min() < spans["end_ns"].max() < time.time_ns()
 

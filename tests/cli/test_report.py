@@ -36,7 +36,7 @@ def test_each_output_is_of_the_kind_that_its_suffix_names(trace, tmp_path):
     assert cli("report", tmp_path / "out.truelap").stdout == done.stdout
     assert json.loads((tmp_path / "out.json").read_text())["version"] == 1
     assert (tmp_path / "out.csv").read_text().startswith("name,calls,")
-    assert "| aten::mm |" in (tmp_path / "out.md").read_text()
+    assert "| gemm" in (tmp_path / "out.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_bad_input_is_one_line_and_status_2(trace, tmp_path, arguments, message)
 
 def test_an_ascii_terminal_still_gets_the_report(trace):
     done = cli("report", trace, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert "900 us" in done.stdout
+    assert "980 us" in done.stdout
 
 
 def test_data_is_utf8_whatever_the_terminal(tmp_path):

@@ -40,6 +40,7 @@ def communicating(trace, at):
     trace.launch("aten::mm", at, (at + 10, at + 4 * MS), name=SGEMM)
     runs = (at + 3 * MS, at + 10 * MS)
     trace.launch("record_param_comms", at + 2990, runs, name="ncclDevKernel_AllReduce", stream=8)
+    trace.call("cudaDeviceSynchronize", at + 3010, at + 10 * MS)
 
 
 def copying(trace, at):

@@ -7,6 +7,7 @@ import polars as pl
 from truelap.analysis import findings
 from truelap.analysis.core.analysis import Analysis, Table, largest_first
 from truelap.analysis.ranks import communication
+from truelap.analysis.replay import critical_path
 from truelap.analysis.tables import (
     budget,
     caveats,
@@ -49,6 +50,9 @@ TABLES: tuple[Table[Any], ...] = (
     communication.RANKS,
     communication.COMMUNICATION_SUMMARY,
     findings.FINDINGS,
+    findings.NO_GAINS,
+    critical_path.PATH_TIMES,
+    critical_path.CRITICAL_PATH,
     *onnx.ONNX_TABLES,
     fallbacks.FALLBACK_LINES,
     devices.KERNELS,

@@ -10,7 +10,9 @@ import polars as pl
 from truelap.analysis import verdict
 from truelap.analysis.catalogue import VIEWS
 from truelap.analysis.core.analysis import Analysis, Table, largest_first
+from truelap.analysis.findings import FINDING_LIST, NO_GAINS
 from truelap.analysis.ranks.communication import COLLECTIVE_NOTES
+from truelap.analysis.replay.baseline import is_too_large
 from truelap.analysis.tables.budget import BOUND
 from truelap.analysis.tables.caveats import CAVEATS
 from truelap.analysis.tables.fallbacks import FALLBACKS, fallback_headline
@@ -140,14 +142,28 @@ def view_hints(analysis: Analysis, view: View) -> Iterator[Note]:
 
 
 def hints(analysis: Analysis, view: View) -> Iterator[Note]:
-    """Yield the view's hints and, for people, how to find the line of the leading wait."""
+    """Yield the view's hints and, for people, those on predictions and on the lines of waits."""
     yield from view_hints(analysis, view)
+    yield from _prediction_hints(analysis)
     if has_sessions(analysis):
         return  # ONNX Runtime waits inside its own code.
     lines = analysis[WAITS]["source"]
     is_wanted = not view.is_brief or analysis[OPENING].hidden_wait
     if view.grouping == "op" and is_wanted and len(lines) and lines[0] is None:
         yield Note("no-lines", f"The waits have no lines, for want of stacks. {_STACKS}")
+
+
+def _prediction_hints(analysis: Analysis) -> Iterator[Note]:
+    if analysis[BOUND] != "unknown":
+        yield from starmap(Note, analysis[NO_GAINS].rows())
+    if any(finding.gain_ns and finding.advice for finding in analysis[FINDING_LIST]):
+        yield Note("profiled", "Gains are for the profiled run, and profiling slows the host.")
+    if is_too_large(analysis):
+        yield Note(
+            "large-job",
+            "A job this large gets no critical path, and no gain for a fix across its ranks. "
+            "Report on fewer ranks, or ask `truelap whatif`.",
+        )
 
 
 def _notes(analysis: Analysis) -> tuple[Note, ...]:

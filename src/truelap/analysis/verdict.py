@@ -129,10 +129,10 @@ def coverage_sentences(analysis: Analysis) -> Iterator[str]:
 
 
 def advice(analysis: Analysis) -> str:
-    """Return what to try first: the advice of the costliest finding about the bound."""
+    """Return what to try first: the advice of the leading finding about the bound."""
     bound = analysis[BOUND]
     for finding in analysis[FINDING_LIST]:
-        if finding.kind in _FINDINGS_ABOUT[bound]:
+        if finding.advice and finding.kind in _FINDINGS_ABOUT[bound]:
             return finding.advice
     if bound == "compute" and has_device(analysis):
         return _compute_advice(analysis)

@@ -93,7 +93,7 @@ def diff(before: Source, after: Source, *, threshold: float = THRESHOLD) -> Diff
     threshold = Settings(threshold=threshold).threshold
     old, new = _load_side("before", before), _load_side("after", after)
     if isinstance(old, Profile) and isinstance(new, Profile):
-        changes = profile_changes(old._tables, new._tables, threshold)
+        changes = profile_changes(old._analysis, new._analysis, threshold)
     elif isinstance(old, Comparison) and isinstance(new, Comparison):
         changes = trial_changes(old._trial, new._trial, threshold)
     else:

@@ -1,10 +1,11 @@
 """The result of profiling a program or reading a trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from truelap.analysis.view import View
+from truelap.api.prediction import Prediction
 from truelap.api.result import JSON_VERSION, Result
 from truelap.errors import TruelapError
 from truelap.render.document import Document, visible
@@ -33,7 +34,7 @@ class Profile(Result):
         """Operators by true time, or the same time by any other choice of `--by`."""
         from truelap.analysis.catalogue import rows_of
 
-        rows = rows_of(self._tables, View(by, sort, top))
+        rows = rows_of(self._analysis, View(by, sort, top))
         rows = rows.drop("source", strict=False)
         return rows.head(top) if top else rows.clone()
 
@@ -50,7 +51,7 @@ class Profile(Result):
         return self._table("fallbacks")
 
     def findings(self) -> "pl.DataFrame":
-        """What to change, by the most that it could save."""
+        """What to change, largest predicted gain first."""
         return self._table("findings")
 
     def steps(self) -> "pl.DataFrame":
@@ -61,6 +62,25 @@ class Profile(Result):
         """For each device, the wall time that it spent computing, starved of input, and so on."""
         return self._table("budget")
 
+    def critical_path(self) -> "pl.DataFrame":
+        """The operators, host stretches and kernels on which the total time depends."""
+        return self._table("critical_path")
+
+    def what_if(
+        self, scale: Mapping[str, float] | None = None, remove: Iterable[str] | None = None
+    ) -> Prediction:
+        """Predict the time after a change or, given none, rank the usual ones.
+
+        `scale` gives the share of its time that an operator, kernel, class or scope would take. A
+        name may be a glob. `remove` takes "waits", "input", "launches" and "communication".
+
+        >>> profile.what_if(scale={"aten::mm": 0.5}, remove=["waits"]).report()
+        """
+        from truelap.analysis.replay.change import Change
+        from truelap.analysis.replay.predictions import forecast
+
+        return Prediction(forecast(self._analysis, Change.checked(scale, remove)), self._inputs)
+
     def ranks(self) -> "pl.DataFrame":
         """Each rank's compute, communication, overlap and idle time, where there are several."""
         return self._table("ranks")
@@ -69,7 +89,7 @@ class Profile(Result):
         """ONNX Runtime's own events, flat, with their arguments as columns."""
         from truelap.analysis.tables.onnx import event_table
 
-        return event_table(self._tables.recording)
+        return event_table(self._analysis.recording)
 
     def assert_no_fallback(self, allow: Iterable[str] = ()) -> None:
         """Raise `AssertionError`, with the reasons, if anything not in `allow` fell back."""
@@ -80,18 +100,18 @@ class Profile(Result):
 
     def spans(self) -> "pl.DataFrame":
         """Every operator call, scope, runtime call and piece of device work."""
-        return self._tables.attribution.span_table()
+        return self._analysis.attribution.span_table()
 
     def to_dict(self, **view: Any) -> dict[str, Any]:
         """Every row of every table, whatever `top` is. `by="kernel"` adds `kernels`, and so on."""
         from truelap.render.profile import profile_data
 
-        return {"version": JSON_VERSION, **profile_data(self._tables, View(**view))}
+        return {"version": JSON_VERSION, **profile_data(self._analysis, View(**view))}
 
     def _table(self, name: str) -> "pl.DataFrame":
         from truelap.analysis.catalogue import BY_NAME
 
-        rows: pl.DataFrame = self._tables[BY_NAME[name]]
+        rows: pl.DataFrame = self._analysis[BY_NAME[name]]
         return rows.clone()
 
     def __repr__(self) -> str:
@@ -102,7 +122,7 @@ class Profile(Result):
         return f"<Profile: {visible(self._analysed[SUMMARY])}>"
 
     @property
-    def _tables(self) -> "Analysis":
+    def _analysis(self) -> "Analysis":
         if self._analysed is None:
             raise TruelapError("this profile is still recording; read it after its `with` block")
         return self._analysed
@@ -119,7 +139,7 @@ class Profile(Result):
     def _document(self, **view: Any) -> Document:
         from truelap.render.profile import profile_document
 
-        return profile_document(self._tables, View(**view))
+        return profile_document(self._analysis, View(**view))
 
     def _rows(self, **view: Any) -> "pl.DataFrame":
         """Return the main table or, if it is empty, the fallbacks or the laps."""
@@ -133,16 +153,16 @@ class Profile(Result):
             from truelap.analysis.snapshot import with_snapshot
             from truelap.model.stored.archive import pack, write_archive
 
-            write_archive(pack(with_snapshot(self._tables)), file)
+            write_archive(pack(with_snapshot(self._analysis)), file)
         elif suffix == ".html":
             from truelap.render.formats.html.profile import profile_page
 
-            file.write(profile_page(self._tables, View(**view)).encode())
+            file.write(profile_page(self._analysis, View(**view)).encode())
         elif suffix in (".png", ".svg"):
             from truelap.render.formats.plots.profile import plot_profile
 
-            plot_profile(self._tables, View(**view), file, suffix)
+            plot_profile(self._analysis, View(**view), file, suffix)
         else:
             from truelap.render.formats.chrome import write_chrome_trace
 
-            write_chrome_trace(self._tables, View(**view), file, gzipped=suffix.endswith(".gz"))
+            write_chrome_trace(self._analysis, View(**view), file, gzipped=suffix.endswith(".gz"))

@@ -26,7 +26,7 @@ def size(count: int) -> str:
 def share(part: float, whole: float) -> str:
     """Format a percentage, never rounding a small part to 0% or a large one to 100%."""
     percent = 100 * part / whole if whole else 0.0
-    if 0 < percent < 0.5:
+    if 0 < percent <= 0.5:
         return "<1%"
     if 99.5 <= percent < 100:
         return ">99%"

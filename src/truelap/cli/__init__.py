@@ -10,7 +10,7 @@ import typer
 
 import truelap
 from truelap.base.gc_threshold import seldom_collected
-from truelap.cli import diff, onnx, report, run, sweep, syncs
+from truelap.cli import diff, onnx, report, run, sweep, syncs, whatif
 from truelap.errors import TruelapError
 from truelap.render.document import visible
 
@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 app.command(context_settings=run.PASSES_ARGUMENTS_ON)(run.run)
 app.command()(report.report)
+app.command()(whatif.whatif)
 app.command()(onnx.onnx)
 app.command()(sweep.sweep)
 app.command()(diff.diff)

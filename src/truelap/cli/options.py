@@ -37,6 +37,9 @@ Details = Annotated[bool, typer.Option("--details", help="Add the waits, steps a
 Sort = Annotated[str | None, option("--sort", "COLUMN", f"One of {', '.join(ORDERS)}.")]
 Open = Annotated[bool, typer.Option("--open", help="Show the HTML page in a browser.")]
 Top = Annotated[int | None, option("--top", "N", "Rows to show; 0 for all.")]
+Communication = Annotated[
+    str | None, option("--communication", "REGEX", "Names of communication kernels.")
+]
 Threshold = Annotated[str, option("--threshold", "2%", "Times this close are the same.")]
 FailOnFallback = Annotated[
     bool, typer.Option("--fail-on-fallback", help="Exit with 3 if anything fell back.")

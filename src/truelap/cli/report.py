@@ -12,7 +12,18 @@ import typer
 import truelap
 from truelap.analysis.view import View
 from truelap.api.result import CHROME_TRACES, suffix_of
-from truelap.cli.options import By, Destination, Details, Format, Open, Outputs, Sort, Top, option
+from truelap.cli.options import (
+    By,
+    Communication,
+    Destination,
+    Details,
+    Format,
+    Open,
+    Outputs,
+    Sort,
+    Top,
+    option,
+)
 from truelap.errors import TruelapError, require
 from truelap.readers.paths import expand
 
@@ -34,9 +45,7 @@ def report(
     range: Annotated[
         str | None, option("--range", "FROM:TO", "Seconds to export to a .trace.json.")
     ] = None,
-    communication: Annotated[
-        str | None, option("--communication", "REGEX", "Names of communication kernels.")
-    ] = None,
+    communication: Communication = None,
     dask: Annotated[str | None, option("--dask", "ADDRESS", "Read on this Dask cluster.")] = None,
 ) -> None:
     """Show where the time went in a trace or a saved profile, or reopen a saved sweep."""

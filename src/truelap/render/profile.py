@@ -13,7 +13,15 @@ from truelap.analysis.tables.operators import OPS
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.analysis.view import View
 from truelap.render.document import Document, Paragraph, notes_block
-from truelap.render.sections import devices, fallbacks, findings, laps, onnx, operators
+from truelap.render.sections import (
+    critical_path,
+    devices,
+    fallbacks,
+    findings,
+    laps,
+    onnx,
+    operators,
+)
 from truelap.render.sections.table import plain_section
 
 _MORE = "--details adds the waits, steps, devices and ranks; --by chooses another table."
@@ -26,6 +34,7 @@ SECTIONS: dict[str, Section] = {
         analysis, view, onnx.node_count_column(analysis, view)
     ),
     "nodes": onnx.onnx_blocks,
+    "critical_path": critical_path.path_blocks,
     "waits": operators.wait_blocks,
     "steps": findings.step_blocks,
     "laps": lambda analysis, view: laps.lap_blocks(analysis[LAP_TREE], view),

@@ -154,7 +154,7 @@ def test_ranks_are_averaged_and_are_not_extra_samples(tmp_path):
 
 
 def test_ranks_too_large_for_one_timeline_are_compared_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("truelap.analysis.ranks.merged._MAX_SPANS_AT_ONCE", 1)
+    monkeypatch.setattr("truelap.analysis.core.analysis._MAX_SPANS_AT_ONCE", 1)
     for rank, micros in enumerate((100, 140)):
         loop([{"mm": micros}] * 3).write(tmp_path / f"rank-{rank}.json")
     result = truelap.diff(steady(3, mm=90), tmp_path)

@@ -31,7 +31,7 @@ def test_cached_tables_are_used_only_by_the_code_that_made_them(tmp_path, monkey
             monkeypatch.setattr("truelap.analysis.snapshot._fingerprint", lambda: 0)
         after = truelap.load(path)
         assert after.to_dict() == before.to_dict()
-        assert ("attribution" in vars(after._tables)) == stale
+        assert ("attribution" in vars(after._analysis)) == stale
 
 
 def test_it_holds_only_parquet_and_json(saved):

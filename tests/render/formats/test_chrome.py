@@ -53,6 +53,10 @@ def ui(browser):
         yield opened
 
 
+def spans_of(path):
+    return [event for event in events_of(path) if event["cat"] != "critical_path"]
+
+
 def open_whole(ui, path):
     """Perfetto must take every span and every arrow, and complain of nothing."""
     ui.open(path)
@@ -68,6 +72,8 @@ def test_perfetto_shows_named_tracks_and_both_kinds_of_arrow(ui, tmp_path):
         select slice.name, process.name, thread.name from slice
         join thread_track on track_id = thread_track.id
         join thread using (utid) join process using (upid)""")
+    assert ("critical: gemm", "critical path", "critical path") in tracks
+    tracks = [track for track in tracks if track[1] != "critical path"]
     assert Counter(name for name, *_ in tracks) == Counter(profile.spans()["name"])
     assert ("gemm", "device 0", "stream 7") in tracks
     assert ("k", "device 0", "stream 7, overlap 1") in tracks
@@ -119,7 +125,7 @@ def test_gzip_holds_the_same_trace(tmp_path):
 def test_ranks_with_the_same_ids_stay_apart(tmp_path):
     profile = truelap.load([crossing().write(tmp_path / f"rank-{it}.json") for it in range(2)])
     path = exported(profile, tmp_path)
-    assert len({event["pid"] for event in events_of(path)}) == 4
+    assert len({event["pid"] for event in spans_of(path)}) == 4
     assert figures(truelap.load(path)) == figures(profile)
 
 
@@ -174,7 +180,7 @@ def test_a_range_exports_a_slice_and_says_so(tmp_path):
     trace.op("after", 400, 500).write(tmp_path / "in.json")
     cli("report", "in.json", "--range", "200us:0.4ms", "-o", "cut.trace.json", cwd=tmp_path)
     path = tmp_path / "cut.trace.json"
-    assert [(it["name"], it["ts"]) for it in events_of(path)] == [("across", 200), ("inside", 250)]
+    assert [(it["name"], it["ts"]) for it in spans_of(path)] == [("across", 200), ("inside", 250)]
     assert micros(truelap.load(path)) == {"across": 50, "inside": 50}
     assert "range" in note_kinds(truelap.load(path))
 

@@ -18,6 +18,8 @@ from truelap.model.recording import Recording
 
 T = TypeVar("T")
 
+_MAX_SPANS_AT_ONCE = 10_000_000
+
 
 class Unit(Enum):
     """What a column's values are. A `TIME` is in nanoseconds, and a `SHARE` runs from 0 to 1."""
@@ -73,8 +75,6 @@ class Analysis:
 
     is_merged = False
     """Whether the tables were merged from those of several recordings."""
-    has_timeline = True
-    """Whether all spans fit in memory together, so that `attribution` may be used."""
     several_ranks = False
 
     def __init__(
@@ -86,6 +86,7 @@ class Analysis:
         self.outline = recording
         """The recording's tracks, notes, metadata and side tables. It may lack the spans."""
         self.communication = communication
+        self.span_count = recording.spans.height
         self._tables = dict(known or {})
 
     def __getitem__(self, table: Table[T]) -> T:
@@ -93,6 +94,11 @@ class Analysis:
             self._tables[table.name] = self._compute(table)
         result: T = self._tables[table.name]
         return result
+
+    @property
+    def has_timeline(self) -> bool:
+        """Whether all spans fit in memory together, so that `attribution` may be used."""
+        return not self.is_merged or self.span_count <= _MAX_SPANS_AT_ONCE
 
     @cached_property
     def recording(self) -> Recording:

@@ -55,6 +55,12 @@ class HostSlices:
         padded = np.concatenate(([NONE], self.owner, [NONE]))
         return HostSlices(edges, padded[np.searchsorted(self.edges, edges[:-1], side="right")])
 
+    def sampled(self, tick: int) -> "HostSlices":
+        """Return slices in which each `tick` belongs to the owner of its first instant."""
+        ticks = (self.edges - 1) // tick
+        kept = np.flatnonzero(ticks[1:] > ticks[:-1])
+        return HostSlices((np.append(ticks[kept], ticks[-1]) + 1) * tick, self.owner[kept])
+
 
 def slice_host_time(timeline: Timeline) -> HostSlices:
     """Give each instant to the first of these that is open then.

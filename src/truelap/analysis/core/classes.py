@@ -86,7 +86,7 @@ def classify(timeline: Timeline, launcher: Ints, communication: str | None) -> I
     is_node = timeline.column(NODE, launcher).is_not_null().to_numpy()
     # Any other name is one that a user gave to a function, and says nothing of its kernels.
     is_telling = matching(operators, r"^\w+::\w+$|^record_param_comms") | is_node
-    by_operator = np.where(is_telling, _first_match(operators, _BY_OPERATOR), OTHER)
+    by_operator = np.where(is_telling, operator_classes(operators), OTHER)
     by_kernel = _first_match(names, _BY_KERNEL)
     by_kernel[is_node & (by_operator == OTHER)] = CLASSES.index("elementwise")
     # A collective's operator also launches PyTorch's own kernels, to pack its buffers.
@@ -97,6 +97,11 @@ def classify(timeline: Timeline, launcher: Ints, communication: str | None) -> I
         found[matching(names, communication)] = COMMUNICATION
     found[(kind == Kind.MEMCPY) | (kind == Kind.MEMSET)] = CLASSES.index("copy")
     return found
+
+
+def operator_classes(names: pl.Series) -> Ints:
+    """Return the class that each operator's name alone suggests."""
+    return _first_match(names, _BY_OPERATOR)
 
 
 def _first_match(names: pl.Series, patterns: tuple[tuple[str, str], ...]) -> Ints:

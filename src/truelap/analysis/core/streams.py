@@ -108,6 +108,11 @@ class Streams:
         is_usable = (pl.col("kind") != "event") | pl.col("recorded").is_not_null()
         return syncs.with_columns(work=work).filter(is_usable).select("call", "device", "work")
 
+    @property
+    def recorded_calls(self) -> Ints:
+        """The runtime calls that have a dependency record."""
+        return self._records["call"].to_numpy()
+
     def _inferred_waits(self, ready: Ints) -> tuple[Ints, Ints]:
         """Pair work that stalled after it was `ready` with what ended closest to its start.
 

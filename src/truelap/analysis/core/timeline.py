@@ -157,6 +157,12 @@ class Timeline:
         pairs = linked(self.work).join(linked(callers), on=["part", "link"], suffix="_launch")
         return self._closest(pairs["row"].to_numpy(), pairs["row_launch"].to_numpy())
 
+    def has_work(self, rows: Ints) -> Mask:
+        """Return whether each of some spans launched recorded work."""
+        launches = np.zeros(len(self) + 1, bool)
+        launches[self.launch] = True
+        return launches[rows]
+
     def call_around(self, rows: Ints) -> Ints:
         """Return the innermost operator around each host span, or else the span itself."""
         call = self.operators.around(self.start[rows], self.end[rows])

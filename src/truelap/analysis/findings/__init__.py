@@ -1,5 +1,6 @@
 """The findings: what to change in a program. Each rule is one module, and one line here."""
 
+from collections.abc import Iterator
 from typing import get_type_hints
 
 import polars as pl
@@ -16,7 +17,9 @@ from truelap.analysis.findings import (
     warm_up,
 )
 from truelap.analysis.findings.finding import Finding
-from truelap.analysis.tables.caveats import first_of_each
+from truelap.analysis.replay.baseline import BASELINE
+from truelap.analysis.tables.caveats import first_of_each, note_table
+from truelap.model.notes import Note
 
 RULES = (
     waits.find_hidden,
@@ -48,15 +51,27 @@ def _merge(stacked: pl.DataFrame) -> pl.DataFrame:
 def _findings(analysis: Analysis) -> list[Finding]:
     found = [Finding(**row) for row in analysis[RANK_FINDINGS].iter_rows(named=True)]
     found += (finding for rule in JOB_RULES for finding in rule(analysis))
-    return sorted(found, key=lambda finding: (-finding.cost_ns, finding.kind, finding.evidence))
+    return sorted(found, key=_largest_gain_first)
+
+
+def _largest_gain_first(finding: Finding) -> tuple[int, int, str, str]:
+    gain_ns = -1 if finding.gain_ns is None else finding.gain_ns
+    return -gain_ns, -finding.cost_ns, finding.kind, finding.evidence
+
+
+def _why_no_gains(analysis: Analysis) -> Iterator[Note]:
+    if analysis[RANK_FINDINGS].height and (doubt := analysis[BASELINE].doubt):
+        yield Note("no-prediction", f"No gain can be predicted from this recording: {doubt}.")
 
 
 def _finding_table(analysis: Analysis) -> pl.DataFrame:
     schema = {"kind": str, "message": str, "cost_ns": int, "source": str, "rank": int}
+    schema["gain_ns"] = int
     rows = ([getattr(finding, key) for key in schema] for finding in analysis[FINDING_LIST])
     return pl.DataFrame(list(rows), schema, orient="row")
 
 
 RANK_FINDINGS = Table("rank_findings", _rank_findings, merge=_merge, cached=True)
+NO_GAINS = note_table("no_gains", _why_no_gains)
 FINDING_LIST = Table("finding_list", _findings)
 FINDINGS = Table("findings", _finding_table, key="findings")

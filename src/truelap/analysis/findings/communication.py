@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.ranks.communication import COMMUNICATION_SUMMARY
+from truelap.analysis.replay.change import Change
 from truelap.analysis.tables.budget import SHARES, STEADY_TIMES
 from truelap.base.units import duration, share
 
@@ -35,6 +36,8 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         )
     elif not analysis.several_ranks:
         evidence += " One rank's trace cannot tell how much of that was waiting for other ranks."
-    yield Finding(
-        "communication", evidence, EVEN_OUT if 2 * waiting > total else _OVERLAP, ns_a_rank
-    )
+    if 2 * waiting > total:
+        yield Finding("communication", evidence, EVEN_OUT, ns_a_rank)
+    else:
+        finding = Finding("communication", evidence, _OVERLAP, ns_a_rank)
+        yield finding.with_gain(analysis, Change(remove=("communication",)))

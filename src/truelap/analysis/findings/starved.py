@@ -10,6 +10,7 @@ from truelap.analysis.core.analysis import Analysis, largest_first
 from truelap.analysis.findings.finding import Finding, material
 from truelap.analysis.findings.host_activity import NOT_RECORDED, PYTHON, host_activity
 from truelap.analysis.findings.warm_up import setting_up
+from truelap.analysis.replay.change import Change
 from truelap.analysis.tables.budget import STEADY
 from truelap.analysis.tables.setup import uses
 from truelap.base.intervals import IntervalSet
@@ -20,6 +21,7 @@ _BETWEEN_LAUNCHES_NS = 1_000_000
 """After a longer gap, the host was doing something other than launching the next kernel."""
 _MIN_GAPS = 20
 _TOP_ACTIVITIES = 3
+_READS_BACK = "Read results back less often: each read empties the device's queue."
 _NO_WORKERS = (
     "Load ahead in worker processes (the DataLoader's num_workers, with persistent_workers), "
     "or do less to each sample."
@@ -45,11 +47,12 @@ def find_host(analysis: Analysis) -> Iterator[Finding]:
     lead = totals["name"][0]
     lines = activity.filter(name=lead).group_by("source").agg(pl.sum("ns"))
     source = largest_first(lines, "ns")["source"][0]
+    fix = Change(host_time=starved)
     if not has_device:
         evidence = f"{PYTHON} took {duration(starved.ns)}, {of_time} of the time"
         evidence += f"{_mostly_in(PYTHON, activity)}."
         advice = "Vectorise that code, or move it out of the loop."
-        yield Finding("host-bound", evidence, advice, cost_ns=starved.ns, source=source)
+        yield Finding("host-bound", evidence, advice, starved.ns, source).with_gain(analysis, fix)
         return
     total = int(totals["ns"].sum())
     doing = ", ".join(
@@ -62,12 +65,12 @@ def find_host(analysis: Analysis) -> Iterator[Finding]:
     gaps = gaps[gaps <= _BETWEEN_LAUNCHES_NS]
     if len(gaps) >= _MIN_GAPS and 2 * gaps.sum() > starved.ns:
         evidence = f"The host cannot launch work fast enough: the device {idle}"
-        yield Finding(
-            "launch-bound", evidence, _launch_advice(analysis, starved), starved.ns, source
-        )
+        advice, fix = _launch_fix(analysis, starved)
+        finding = Finding("launch-bound", evidence, advice, starved.ns, source)
     else:
         evidence = f"With nothing launched, the device {idle}"
-        yield Finding("host-bound", evidence, _host_advice(analysis, lead), starved.ns, source)
+        finding = Finding("host-bound", evidence, _host_advice(analysis, lead), starved.ns, source)
+    yield finding.with_gain(analysis, fix)
 
 
 def _mostly_in(name: str, activity: pl.DataFrame) -> str:
@@ -77,9 +80,16 @@ def _mostly_in(name: str, activity: pl.DataFrame) -> str:
     return f", mostly in {short_name(most[0], 50)}" if name == PYTHON and len(most) else ""
 
 
-def _launch_advice(analysis: Analysis, starved: IntervalSet) -> str:
-    if 2 * len(analysis.attribution.blocking.span) >= len(starved.start):
-        return "Read results back less often: each read empties the device's queue."
+def _launch_fix(analysis: Analysis, starved: IntervalSet) -> tuple[str, Change]:
+    """Return the advice for a launch-bound program, and the change that it stands for."""
+    timeline, reads = analysis.attribution.timeline, analysis.attribution.blocking.span
+    if 2 * len(reads) < len(starved.start):
+        return _launch_advice(analysis), Change(remove=("launches",))
+    reading = recorded_times(timeline, np.unique(timeline.call_around(reads)))
+    return _READS_BACK, Change(remove=("waits",), host_time=reading)
+
+
+def _launch_advice(analysis: Analysis) -> str:
     if uses(analysis, "graphs"):
         return "Move the operators that still run between graph replays into the graph."
     if uses(analysis, "jax"):
@@ -118,4 +128,4 @@ def find_input(analysis: Analysis) -> Iterator[Finding]:
             f"{duration(ns)} while data loaded, {share} of the time.",
             _HAS_WORKERS if uses(analysis, "loader_workers") else _NO_WORKERS,
             cost_ns=ns,
-        )
+        ).with_gain(analysis, Change(remove=("input",)))

@@ -19,6 +19,7 @@ from truelap.analysis.findings.communication import EVEN_OUT
 from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.findings.host_activity import host_activity, with_line
 from truelap.analysis.ranks.communication import MATCHED
+from truelap.analysis.replay.change import Change
 from truelap.analysis.tables.devices import WORK_CLASSES
 from truelap.analysis.tables.operators import row_names
 from truelap.analysis.tables.threads import WALL_NS
@@ -74,7 +75,7 @@ def find(analysis: Analysis) -> Iterator[Finding]:
         EVEN_OUT,
         cost_ns=gain,
         rank=rank,
-    )
+    ).with_gain(analysis, Change(straggler=rank))
 
 
 def _worst_case(last: dict[str, Any], earliest: pl.DataFrame) -> str:

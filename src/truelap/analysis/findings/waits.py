@@ -8,6 +8,7 @@ import polars as pl
 from truelap.analysis.core.activity import named, times_of
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.analysis.replay.change import Change
 from truelap.analysis.tables.budget import BOUND, BUDGET, STARVED, STEADY, why_blind
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.analysis.tables.waits import IS_UNEXPLAINED, WAIT_SITES, WAITS, waiter
@@ -39,11 +40,11 @@ def find_hidden(analysis: Analysis) -> Iterator[Finding]:
             f"{short_name(name)} only looks slow: in {counted(wait['count'], 'call')} it waited "
             f"{duration(waited)} for earlier device work, {share(cause['ns'], waited)} of that "
             f"for {short_name(cause['op'])}.",
-            "Speed up that work, or read results less often and copy without blocking.",
+            "Read results less often and copy without blocking, or speed up that work.",
             cost_ns=min(waited, idle),
             source=wait["source"],
             subject=f"{name} {wait['source']}",
-        )
+        ).with_gain(analysis, Change(remove=("waits",)))
 
 
 def find_unexplained(analysis: Analysis) -> Iterator[Finding]:

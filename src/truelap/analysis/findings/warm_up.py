@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import device_busy, times_of
+from truelap.analysis.core.activity import device_busy, recorded_times, times_of
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.findings.finding import Finding, matters
+from truelap.analysis.replay.change import Change
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import Ints
 from truelap.base.names import short_name
@@ -29,37 +30,38 @@ def find_compiling(analysis: Analysis) -> Iterator[Finding]:
         {
             "function": timeline.column("name", timeline.operators.parents(rows)).cast(pl.String),
             "source": analysis.attribution.locations.sources(rows),
-            "ns": timeline.lengths(rows),
+            "row": rows,
         }
     )
     # One name can stand for many functions, such as an operator used on many shapes.
     functions = (
         calls.drop_nulls("function")
         .group_by("function", "source", maintain_order=True)
-        .agg(times=pl.len(), again=pl.col("ns").slice(1).sum())
+        .agg(times=pl.len(), again=pl.col("row").slice(1))
         .filter(pl.col("times") >= _MIN_COMPILATIONS)
     )
-    once = times_of(timeline, rows).ns
-    for function, source, times, again in functions.iter_rows():
-        if matters(again, analysis[WALL_NS], 0.1):
+    once = recorded_times(timeline, rows)
+    for function, source, times, repeats in functions.iter_rows():
+        again = recorded_times(timeline, np.array(repeats))
+        if matters(again.ns, analysis[WALL_NS], 0.1):
             once -= again
             yield Finding(
                 "recompile",
                 f"{short_name(function)} was compiled {times:,} times.",
-                "Keep its arguments' shapes, types and static values the same: pad them, and "
-                "make the jitted function once.",
-                cost_ns=again,
+                "Pad arguments to fixed shapes, keep their types and static values the same, "
+                "and make the jitted function once.",
+                cost_ns=again.ns,
                 source=source,
                 subject=function,
-            )
-    if matters(once, analysis[WALL_NS], 0.2):
+            ).with_gain(analysis, Change(host_time=again))
+    if matters(once.ns, analysis[WALL_NS], 0.2):
         yield Finding(
             "compile",
-            f"Compiling took {duration(once)}, {share(once, analysis[WALL_NS])} of the time, "
-            "which a warmed-up program does not spend.",
+            f"Compiling took {duration(once.ns)}, {share(once.ns, analysis[WALL_NS])} of the "
+            "time, which a warmed-up program does not spend.",
             "Warm up before the measured range, or keep a compilation cache between runs.",
-            cost_ns=once,
-        )
+            cost_ns=once.ns,
+        ).with_gain(analysis, Change(host_time=once))
 
 
 def setting_up(attribution: Attribution) -> Ints:
@@ -84,4 +86,4 @@ def find_start_up(analysis: Analysis) -> Iterator[Finding]:
         "Run a few steps before the measured range.",
         cost_ns=ns,
         source=analysis.attribution.locations.sources(longest)[0],
-    )
+    ).with_gain(analysis, Change(host_time=recorded_times(timeline, calls)))

@@ -43,7 +43,7 @@ def _rank_times(analysis: Analysis) -> pl.DataFrame:
     Compute is device work or, without a device, the main thread's operators.
     """
     timeline, wall_ns = analysis.attribution.timeline, analysis[WALL_NS]
-    rows = analysis[_ROWS]
+    rows = analysis[COMMUNICATION_ROWS]
     work = timeline.rows(*TIMED_WORK)
     if not len(work):
         work = on_main(timeline, timeline.rows(Kind.OPERATOR))
@@ -63,7 +63,7 @@ def _collective_table(analysis: Analysis) -> pl.DataFrame:
 
     One that was launched before the recording is left out, because other ranks may not have it.
     """
-    attribution, rows = analysis.attribution, analysis[_ROWS]
+    attribution, rows = analysis.attribution, analysis[COMMUNICATION_ROWS]
     timeline, charges = attribution.timeline, attribution.charges
     launches = pl.DataFrame({"row": timeline.work, "launch": timeline.launch})
     waiting = timeline.call_around(attribution.blocking.span)[charges.call]
@@ -113,7 +113,7 @@ def _collective_names(timeline: Timeline, rows: Ints) -> pl.Series:
 
 def _collective_times(analysis: Analysis) -> pl.DataFrame:
     """Return the time and size of each kind of collective, and the part that nothing hides."""
-    timeline, rows = analysis.attribution.timeline, analysis[_ROWS]
+    timeline, rows = analysis.attribution.timeline, analysis[COMMUNICATION_ROWS]
     launcher = timeline.call_around(_launch_or_self(timeline, rows))
     sizes = (timeline.column("bytes", each).cast(pl.Int64) for each in (rows, launcher))
     calls = pl.DataFrame(
@@ -193,7 +193,7 @@ def _cap_note(analysis: Analysis) -> Iterator[Note]:
         yield Note("capped", message)
 
 
-_ROWS = Table("communication_rows", _communication_rows)
+COMMUNICATION_ROWS = Table("communication_rows", _communication_rows)
 _ALL_COLLECTIVES = Table("all_collectives", _collective_table)
 COLLECTIVES = Table(
     "each_collective",

@@ -20,8 +20,6 @@ from truelap.model.recording import Recording, by_rank, side_by_side
 
 T = TypeVar("T")
 
-_MAX_SPANS_AT_ONCE = 10_000_000
-
 
 class Ranks(Protocol):
     """Recordings, one or more for each rank, that can be read one at a time."""
@@ -68,7 +66,7 @@ class MergedAnalysis(Analysis):
         outlines = [result.outline.with_rank(rank) for rank, result in results]
         super().__init__(side_by_side(outlines).with_notes(*ranks.notes), communication)
         self._first_pass = [(rank, result.tables) for rank, result in results]
-        self.has_timeline = sum(result.spans for _, result in results) <= _MAX_SPANS_AT_ONCE
+        self.span_count = sum(result.spans for _, result in results)
         self.several_ranks = len({rank for rank, _ in results}) > 1
 
     @cached_property

@@ -14,6 +14,8 @@ from truelap.model.recording import SPANS, TRACKS, Recording
 from truelap.model.stored.archive import as_parquet, pack
 
 KEY = "truelapRecording"
+CRITICAL_PATH = "critical_path"
+"""The category of the events that only draw the critical path."""
 VERSION = 1
 
 

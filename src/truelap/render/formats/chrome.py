@@ -24,6 +24,7 @@ from truelap.analysis.drawing.layout import (
     stacked,
     wait_flows,
 )
+from truelap.analysis.drawing.path_track import path_track
 from truelap.analysis.tables.caveats import CAVEATS
 from truelap.analysis.view import View
 from truelap.model.excerpt import excerpt, window_of
@@ -34,6 +35,7 @@ from truelap.model.stored import exported
 from truelap.model.stored.archive import without_cache
 
 _EVENTS_AT_ONCE = 20_000
+_PATH = "critical path"
 _CATEGORIES = {
     Kind.OPERATOR.label: "cpu_op",
     **{kind.label: "user_annotation" for kind in MARKS},
@@ -59,8 +61,10 @@ def _document(analysis: Analysis, view: View) -> Iterator[str]:
     recording = without_cache(analysis.recording)
     layout = lay_out(recording)
     spans, origin = _with_figures(layout.spans, analysis.attribution), window_of(layout.spans).start
+    path = path_track(analysis)
     if view.range:
         window = window_of(spans, view.range)
+        path = window.cut(path)
         spans, recording = window.cut(spans), excerpt(recording, window, origin)
     spans = stacked(spans.with_columns(pl.col("start_ns", "end_ns") - origin))
     threads = _threads(layout.lines, spans)
@@ -69,6 +73,7 @@ def _document(analysis: Analysis, view: View) -> Iterator[str]:
         on=["line", "lane"],
         maintain_order="left",
     )
+    path_line = _path_line(threads).head(path.height)
     further = recording.spans.drop(*SPANS).columns
     flows = _flows(analysis.attribution, spans, origin)
     notes = (*recording.notes, *starmap(Note, analysis[CAVEATS].rows()))
@@ -76,8 +81,9 @@ def _document(analysis: Analysis, view: View) -> Iterator[str]:
     yield ',\n"traceEvents": ['
     separator = "\n"
     for events in (
-        map(json.dumps, _names(threads)),
+        map(json.dumps, _names(pl.concat([threads, path_line], how="diagonal_relaxed"))),
         _lines(spans, _span_event(further)),
+        _lines(path.join(path_line, how="cross"), _path_event(origin)),
         _lines(flows, _flow_events()),
     ):
         for text in events:
@@ -121,6 +127,12 @@ def _threads(lines: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
         title=pl.when(pl.col("lane") > 0).then(overflow).otherwise("title"),
         stream=pl.when(role="device").then(pl.col("tid").cast(pl.Int64, strict=False)),
     )
+
+
+def _path_line(threads: pl.DataFrame) -> pl.DataFrame:
+    """Return one more thread, in a process of its own, for the critical path."""
+    pid, tid = (_ids(threads[key].unique().extend_constant(0, 1))[-1] for key in ("pid", "tid"))
+    return pl.DataFrame({"pid": pid, "tid": tid, "group": _PATH, "title": _PATH})
 
 
 def _ids(preferred: pl.Series) -> list[int]:
@@ -206,6 +218,18 @@ def _span_event(further: list[str]) -> pl.Expr:
             _microseconds("ts", pl.col("start_ns")),
             _microseconds("dur", pl.col("end_ns") - pl.col("start_ns")),
             pl.lit('"args":') + _object(arguments),
+        ]
+    )
+
+
+def _path_event(origin: int) -> pl.Expr:
+    return _object(
+        [
+            pl.lit(f'"ph":"X","cat":"{exported.CRITICAL_PATH}"'),
+            *map(_member, ("name", "pid", "tid")),
+            _microseconds("ts", (pl.col("start_ns") - origin).clip(0)),
+            _microseconds("dur", pl.col("end_ns") - pl.col("start_ns")),
+            pl.lit('"args":') + _object([_member("side")]),
         ]
     )
 

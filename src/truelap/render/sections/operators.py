@@ -71,7 +71,9 @@ def main_blocks(
     if is_free and view.is_brief:
         if analysis[BOUND] == "communication":
             return []  # The table of collectives takes its place.
-        rows, top = (rows, _BRIEF_KERNELS) if view.by else (_in_words(rows), _BRIEF_OPERATORS)
+        rows, top = (
+            (rows, _BRIEF_KERNELS) if view.by else (_without_artefacts(rows), _BRIEF_OPERATORS)
+        )
     if rows.is_empty() or not table.title:
         return missing_work(analysis, view)
     name, lead, share, *others = table.columns
@@ -98,11 +100,15 @@ def main_blocks(
     ]
 
 
-def _in_words(ops: pl.DataFrame) -> pl.DataFrame:
-    """Return the operators less the bracketed artefacts, with other brackets in plain words."""
-    name = pl.col("name").str.replace(r"^\[(outside operators|in ProfilerStep)\]$", f"[{PYTHON}]")
-    name = name.str.replace(r"^\[in enumerate\(Data.*", "[loading data]")
-    return merge_view(ops.filter(~pl.col("name").is_in(_ARTEFACTS)).with_columns(name), "true_ns")
+def in_words(name: pl.Expr) -> pl.Expr:
+    """Return the names of rows, with the bracketed ones that stand for a cause in plain words."""
+    name = name.str.replace(r"^\[(outside operators|in ProfilerStep)\]$", f"[{PYTHON}]")
+    return name.str.replace(r"^\[in enumerate\(Data.*", "[loading data]")
+
+
+def _without_artefacts(ops: pl.DataFrame) -> pl.DataFrame:
+    ops = ops.filter(~pl.col("name").is_in(_ARTEFACTS))
+    return merge_view(ops.with_columns(in_words(pl.col("name"))), "true_ns")
 
 
 def missing_work(analysis: Analysis, view: View) -> Document:

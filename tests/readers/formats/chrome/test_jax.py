@@ -75,7 +75,7 @@ def test_jax_waits_marked_only_by_two_instants_and_tpu_lines_that_repeat_each_ot
         (1, "CommonPjRtBuffer::Await", 10, 11, {}),
         (1, "CommonPjRtBuffer::Await", 504, 505, {}),
     )
-    assert micros(profile) == {"f": 10 + 480, "jax.Array wait": 15}
+    assert micros(profile) == {"f": 10 + 490, "jax.Array wait": 5}
     assert profile.to_dict()["devices"][0]["device"] == 2
 
 

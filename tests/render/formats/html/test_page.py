@@ -170,7 +170,8 @@ def test_one_rank_can_be_picked(visit, tmp_path):
 
 
 def test_ranks_too_large_for_a_timeline_keep_their_tables(visit, tmp_path, monkeypatch):
-    monkeypatch.setattr(merged, "_MAX_SPANS_AT_ONCE", 0)
+    monkeypatch.setattr("truelap.analysis.core.analysis._MAX_SPANS_AT_ONCE", 0)
+    monkeypatch.setattr("truelap.analysis.replay.baseline._MAX_SPANS_UNASKED", 0)
     monkeypatch.setattr(merged.MergedAnalysis, "recording", property(pytest.fail))
     page = visit(two_ranks(tmp_path))
     assert "too many spans for one timeline" in page.inner_text("main")

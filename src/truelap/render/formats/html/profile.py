@@ -12,7 +12,8 @@ from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.drawing.charts import apparent_time_table, flame
 from truelap.analysis.drawing.layout import FALLBACK
 from truelap.analysis.drawing.visible_spans import VisibleSpans, visible_spans
-from truelap.analysis.findings import FINDINGS
+from truelap.analysis.findings import FINDING_LIST
+from truelap.analysis.findings.finding import Finding
 from truelap.analysis.summary import NOTES, SUMMARY, hints
 from truelap.analysis.tables.budget import BOUND, SHARES
 from truelap.analysis.tables.devices import DEVICE_WORK
@@ -127,9 +128,18 @@ def _opening(analysis: Analysis) -> list[Section]:
 
 
 def _findings(analysis: Analysis) -> Iterator[Section]:
-    if findings := analysis[FINDINGS].to_dicts():
-        cards = [it | {"source": short_path(it["source"] or "")} for it in findings]
+    cards = [
+        vars(finding) | {"source": short_path(finding.source or ""), "saving": _saving(finding)}
+        for finding in analysis[FINDING_LIST]
+    ]
+    if cards:
         yield Section("Findings", "findings", cards)
+
+
+def _saving(finding: Finding) -> str:
+    if finding.gain_ns is None:
+        return f"saves at most {duration(finding.cost_ns)}" if finding.cost_ns else ""
+    return f"would save {duration(finding.gain_ns)} in all" if finding.advice else ""
 
 
 def _apparent_time(analysis: Analysis) -> Iterator[Section]:
