@@ -9,7 +9,8 @@ from truelap.capture.sources.jax import JaxSource
 from truelap.capture.sources.laps import LapSource, WorkerSource
 from truelap.capture.sources.lines import LinesSource
 from truelap.capture.sources.ort import OrtSource
-from truelap.capture.sources.torch import TorchSource, TrainingSource
+from truelap.capture.sources.torch import TorchSource
+from truelap.capture.sources.training import TrainingSource
 
 SOURCES: tuple[type[Source], ...] = (
     TorchSource,

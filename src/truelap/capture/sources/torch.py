@@ -1,4 +1,4 @@
-"""Records PyTorch: when its profiler runs, where its steps end, and which rank this is."""
+"""Records PyTorch, by starting its profiler when that is harmless."""
 
 import sys
 import time
@@ -10,7 +10,6 @@ from truelap.capture.journal import removed_on_failure
 from truelap.capture.source import Source
 from truelap.capture.sources.kineto import Kineto
 from truelap.devices import torch as device
-from truelap.timing.compiling import nothing, when_compiled
 
 _BYTES_PER_EVENT = 300
 _YIELDED = (
@@ -153,33 +152,3 @@ class TorchSource(Source):
         self.close()
         if was_open or self.context.windows.has_plan():
             self.context.note("own-profiler", _YIELDED)
-
-
-class TrainingSource(Source):
-    """Reports optimisers' steps and this process's rank, even if the profiler has failed."""
-
-    MODULE = "torch"
-
-    def attach(self) -> None:
-        """Hook each optimiser's step, and the creation of the default process group."""
-
-        @when_compiled(nothing)
-        def after_step(optimiser: object, *_: Any) -> None:
-            self.attempt(self.context.windows.end_step, optimiser)
-
-        optimisers = sys.modules["torch.optim.optimizer"]
-        self.patches.on_undo(optimisers.register_optimizer_step_post_hook(after_step).remove)
-        groups = sys.modules.get("torch.distributed.distributed_c10d")
-        if hasattr(groups, "_update_default_pg"):
-            # `init_process_group` calls this, however the program imported that.
-            self.patches.after(groups, "_update_default_pg", partial(self.attempt, self._find_rank))
-            self._find_rank()
-
-    def _find_rank(self) -> None:
-        distributed = self.module.distributed
-        if distributed.is_initialized():
-            rank, ranks = distributed.get_rank(), distributed.get_world_size()
-            self.context.set_rank(rank)
-            if self.context.process.is_block and ranks > 1:
-                message = f"This is rank {rank} of {ranks:,}. `truelap run` compares all the ranks."
-                self.context.note("one-rank", message)
