@@ -27,7 +27,9 @@ class Windows(Protocol):
     def is_empty_follow_up(self) -> bool: ...  # noqa: D102
     def profiler_started(self) -> None: ...  # noqa: D102
     def count_events(self, count: int) -> None: ...  # noqa: D102
+    def mark_lost_work(self) -> None: ...  # noqa: D102
     def end_step(self, optimiser: object) -> None: ...  # noqa: D102
+    def begin_backward(self) -> None: ...  # noqa: D102
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from truelap import devices
 from truelap.capture.journal import Journal, append_spans
 from truelap.capture.options import Options
+from truelap.capture.process.drain import drain
 from truelap.capture.process.identity import Process
 from truelap.capture.process.memory import EventEstimate, release_memory
 from truelap.capture.source import AttachedSources
@@ -65,6 +65,14 @@ class WindowDriver:
         """Count events that a source has written to the window's folder."""
         if window := self.machine.window:
             window.written_events += count
+
+    def mark_lost_work(self) -> None:
+        """Record that a trace just written has launches without their device work."""
+        if window := self.machine.window:
+            window.lost_work = True
+
+    def begin_backward(self) -> None:
+        """Do what is due before a backward pass."""
 
     def end_step(self, optimiser: object | None = None) -> None:
         """Count a step, and do what is due: between steps is the best place for it."""
@@ -154,6 +162,8 @@ class WindowDriver:
     def close(self, ending: Ending = "interrupted") -> None:
         """Close any open window now. `resume` opens an interrupted one again."""
         if self.machine.window:
+            if self.machine.window.has_profiler:
+                drain(self._journal.note)
             self.stopped_ns = time.time_ns()
             self._close(ending)
 
@@ -198,8 +208,7 @@ class WindowDriver:
         """Take a block's time off the running laps, except the wait for work that they queued."""
         with self.busy():
             if self.machine.window:
-                with suppress(Exception):
-                    devices.synchronize()
+                drain(self._journal.note)
             self.stopped_ns = time.time_ns()
             yield
             overhead.ns += max(time.time_ns() - self.stopped_ns, 0)

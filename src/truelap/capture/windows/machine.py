@@ -61,6 +61,7 @@ class OpenWindow:
     timed_from_s: float | None
     has_profiler: bool = False
     has_overflowed: bool = False
+    lost_work: bool = False
     written_events: int = 0
     steps: list[Span] = field(default_factory=list)
     pauses: list[tuple[int, int]] = field(default_factory=list)
@@ -189,6 +190,7 @@ class WindowMachine:
             first_step=window.opened.steps,
             end_step=now.steps,
             pauses=window.pauses,
+            lost_work=window.lost_work,
         )
         self.finished.append(closed)
         if ending == "interrupted":

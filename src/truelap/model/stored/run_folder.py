@@ -33,7 +33,8 @@ WORKER_SPANS_NS = 60 * 10**9
 MIN_EVENTS = 100
 """A window with fewer events than this caught none of the program's real work."""
 
-Reason = Literal["start", "later", "asked"]
+Reason = Literal["start", "loop", "later", "asked"]
+"""Why a window opened. "loop" is for the first step or backward pass, if no window was open."""
 Ending = Literal["time", "steps", "events", "interrupted", "peer"]
 """Why a window closed. Only the reader sets "peer", to end it where another rank's ended."""
 
@@ -55,6 +56,8 @@ class Window:
     end_step: int
     pauses: list[tuple[int, int]]
     """When its profilers were stopped to count their events. That time is not the program's."""
+    lost_work: bool = False
+    """Whether a trace has launches without their device work."""
 
 
 def is_run(folder: Path) -> bool:
