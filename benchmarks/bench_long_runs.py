@@ -1,6 +1,8 @@
 """What `truelap run` costs a long job: in memory, outside a window, and inside one."""
 
 import statistics
+import subprocess
+import sys
 import time
 from contextlib import nullcontext
 from functools import partial
@@ -11,13 +13,17 @@ from harness import SCRATCH, TRUELAP, Targets, side_by_side
 import truelap
 
 LOOP = """
-import sys, time, torch, truelap
-x, end = torch.ones(8), time.monotonic() + float(sys.argv[1])
-while time.monotonic() < end:
+import resource, sys, time, torch, truelap
+x, last, longest = torch.ones(8), time.monotonic(), 0
+end = last + float(sys.argv[1])
+while (now := time.monotonic()) < end:
+    last, longest = now, max(longest, now - last)
     with truelap.lap("step"):
         for _ in range(500):
             x.add(x)
-    truelap.step()
+    if len(sys.argv) < 3:
+        truelap.step()
+print(longest, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
 
 torch.set_num_threads(1)
@@ -72,4 +78,15 @@ SCRATCH.mkdir(parents=True, exist_ok=True)
 commands = {f"a run of {length} s": [*TRUELAP, "run", loop, length] for length in (15, 150)}
 short, long = side_by_side(commands, rounds=1).values()
 targets.at_most("memory for ten times the length", long.megabytes / short.megabytes, 1.2)
+
+
+def pause_and_memory(*command):
+    return map(float, subprocess.check_output([str(part) for part in command]).split())
+
+
+_, plain = pause_and_memory(sys.executable, loop, 1)
+for name, arguments in {"with steps": [60], "with no steps": [60, "bare"]}.items():
+    pause, peak = pause_and_memory(*TRUELAP, "run", "--quiet", loop, *arguments)
+    targets.at_most(f"longest pause in seconds, {name}", pause, 1)
+    targets.at_most(f"MB added to the program, {name}", peak - plain, 300)
 targets.finish()

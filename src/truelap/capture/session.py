@@ -24,7 +24,7 @@ from truelap.capture.process.identity import Process, rank_in_environment
 from truelap.capture.source import AttachedSources, SourceContext
 from truelap.capture.sources import SOURCES
 from truelap.capture.windows.driver import WindowDriver
-from truelap.model.stored.run_folder import run_info
+from truelap.model.stored.run_folder import STEP_TIMES, run_info
 
 _FLUSH_TIMEOUT_S = 2
 
@@ -69,6 +69,8 @@ class Session:
             return
         was_innermost = _sessions[-1] is self
         self._deactivate()
+        if runs := self.windows.step_times.runs:
+            self.journal.write("rows", table=STEP_TIMES, rows=[*map(vars, runs)])
         self.journal.write_lazily("end", end_ns=time.time_ns(), steps=self.windows.steps.count)
         with suppress(OSError):
             self.journal.folder.rmdir()

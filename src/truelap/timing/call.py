@@ -60,9 +60,13 @@ class Call:
         self._begin_interval()
         return self
 
-    def take_over(self, began: float, frame: tree.Frame | None = None) -> "Call":
+    def take_over(
+        self, began: float, frame: tree.Frame | None = None, interval: Interval | None = None
+    ) -> "Call":
         """Continue a call that began on the fast path, at this reading of `perf_counter`."""
         self._frame, self._node = frame, frame[0] if frame else None
+        if interval in running:
+            self._interval, self._watched_pid = interval, os.getpid()
         self._stopwatch.resume(round(began * 1e9))
         return self
 

@@ -5,17 +5,26 @@ import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from time import perf_counter
-from typing import Any, Literal, Unpack, overload
+from threading import get_native_id
+from time import perf_counter, time_ns
+from typing import Any, Unpack, overload
 
 from truelap import devices
+from truelap.devices.overhead import overhead
 from truelap.errors import TruelapError
 from truelap.timing import tree
 from truelap.timing.call import Call, Overlaps
 from truelap.timing.compiling import F, is_in_compiled_call, itself, nothing, when_compiled
 from truelap.timing.decorate import name_of, timed
 from truelap.timing.options import PLAIN, Keywords, Options
-from truelap.timing.watchers import listeners, watchers
+from truelap.timing.watchers import (
+    Interval,
+    between_windows,
+    listeners,
+    running,
+    safe_point,
+    watchers,
+)
 
 DISABLED = os.environ.get("TRUELAP_DISABLE", "").lower() not in ("", "0", "false", "no")
 
@@ -40,18 +49,29 @@ class Lap:
     line of which costs about 2% of an empty lap: see benchmarks/bench_clocks.py.
     """
 
-    __slots__ = ("_began", "_frame", "_gpu", "_name", "_options", "_uses")
+    __slots__ = (
+        "_began",
+        "_frame",
+        "_gpu",
+        "_interval",
+        "_name",
+        "_options",
+        "_overhead_ns",
+        "_uses",
+    )
 
     def __init__(self, name: str, options: Options = PLAIN, *, gpu: bool = True) -> None:
         self._name, self._options, self._gpu = name, options, gpu
         self._frame: tree.Frame = [None, None]
-        self._uses: Overlaps[Call] | Literal[True] | None = None if options.is_plain else Overlaps()
-        """None while idle, True while only the fast path runs, or else the slow path's calls."""
+        self._interval: Interval | None = None
+        self._uses: Overlaps[Call] | bool | None = None if options.is_plain else Overlaps()
+        """None while idle, True while only the fast path runs, False while only a call that is
+        counted between windows does, or else the slow path's calls."""
 
     @when_compiled(itself)
     def __enter__(self) -> "Lap":
         if watchers or listeners or self._uses is not None:
-            self._start_call()
+            self._start_slowly()
             return self
         self._uses = True
         # This is `tree.enter`, written out.
@@ -110,10 +130,24 @@ class Lap:
         else:
             self._began = perf_counter()
 
+    def _start_slowly(self) -> None:
+        """Start a `Call`, unless the lap is plain and a profile only has to count it."""
+        if between_windows and self._uses is None:
+            safe_point(is_step=False)  # It may open a window.
+        has_device = self._gpu and devices.in_use()
+        if has_device or not between_windows or self._uses is not None:
+            self._start_call()
+            return
+        self._uses = False
+        self._frame, self._overhead_ns = tree.enter(self._checked_name()), overhead.ns
+        self._interval = Interval(self._name, get_native_id(), time_ns())
+        running[self._interval] = None  # A window may open before it ends.
+        self._began = perf_counter()
+
     def _start_call(self) -> None:
         calls: Overlaps[Call] = Overlaps()
         # With no function call between this test and the assignment, threads cannot switch there.
-        if self._uses is None or self._uses is True:
+        if self._uses is None or self._uses is True or self._uses is False:
             self._uses = calls
         self._uses.push(self._new_call().start())
 
@@ -127,6 +161,8 @@ class Lap:
                 raise TruelapError(
                     f"lap {self._name!r} is not running; use it as `with lap(name):`"
                 )
+        elif interval := self._interval:
+            self._stop_counted(node, interval, now)
         elif self._gpu and devices.any_in_use():
             self._new_call().take_over(self._began, frame).stop()
         else:
@@ -135,6 +171,21 @@ class Lap:
             tree.tidy()
             if self._uses is True:
                 self._uses = None
+
+    def _stop_counted(self, node: tree.Node, interval: Interval, now: float) -> None:
+        self._interval, queues = None, between_windows[:]
+        is_plain = overhead.ns == self._overhead_ns and not (self._gpu and devices.in_use())
+        if queues and is_plain and running.pop(interval, True) is None:
+            node.recent.append(seconds := now - self._began)
+            queues[-1].append((node.path, seconds))
+            tree.leave(self._frame)
+            tree.tidy()
+        else:
+            # A call that is taken over subtracts all of the thread's overhead so far.
+            began = self._began - self._overhead_ns / 1e9
+            self._new_call().take_over(began, self._frame, interval).stop()
+        if self._uses is False:
+            self._uses = None
 
 
 class _DisabledLap(Lap):

@@ -1,6 +1,7 @@
 """Callbacks that tell a profile of laps, clocks and steps. With none, those take a fast path."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 
 from truelap.timing.compiling import nothing, when_compiled
@@ -33,6 +34,9 @@ watchers: list[Watcher] = []
 listeners: list[Callable[[bool], None]] = []
 """Called on the program's own thread, where a profile may start or stop: with True from `step`,
 and with False before a lap or clock. They must not raise."""
+between_windows: list[deque[tuple[Path, float]]] = []
+"""Holds a queue while a profile only counts laps. A plain lap then just adds its path and its
+seconds there, because after a step of real work each line of the slow path misses the cache."""
 running: dict[Interval, None] = {}
 """The intervals that began under any watcher and have not ended, as an ordered set."""
 

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -14,7 +15,9 @@ from support.programs import TRUELAP, execute, profiled, script
 from support.traces import assert_balanced, by_name, note_kinds
 from truelap.capture.process import memory
 from truelap.capture.session import current_session
+from truelap.capture.sources.kineto import Kineto
 from truelap.capture.windows import plans
+from truelap.capture.windows.steps import StepTimes
 
 
 def calls(profile, name):
@@ -176,8 +179,11 @@ def test_closing_a_window_does_not_end_a_pause(tmp_path):
 def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):
     grown = iter(range(0, 10**12, 10**7))
     monkeypatch.setattr(memory, "resident_bytes", lambda: next(grown))
-    monkeypatch.setattr(plans, "MAX_EVENTS", 100_000)
-    monkeypatch.setattr("truelap.capture.windows.safe_points.others_are_busy", lambda: False)
+    monkeypatch.setattr(plans, "MAX_EVENTS", 25_000)
+    idle = threading.Event()
+    threading.Thread(
+        target=lambda: [time.sleep(0.2) for _ in iter(idle.is_set, True)], daemon=True
+    ).start()
     monkeypatch.setattr("truelap.capture.windows.driver.release_memory", lambda: time.sleep(1))
     x, done = torch.ones(3), []
     with truelap.profile(quiet=True) as profile, truelap.lap("all"):
@@ -186,6 +192,7 @@ def test_memory_that_is_not_events_does_not_close_a_window(monkeypatch):
             lambda: done.append((x.sin(), time.sleep(0.01))), lambda: machine().window.pauses[1:]
         )
         unpaused = time.time_ns() - began - 2 * 10**9
+    idle.set()
     assert (calls(profile, "aten::sin"), note_kinds(profile)) == (len(done), [])
     assert max(profile.laps()["time_ns"].item(), profile.to_dict()["wall_ns"]) < unpaused + 5e8
 
@@ -224,6 +231,7 @@ def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
         monitor._TICK_S = machine._WAIT_FOR_A_LAP_S = safe_points._BLOCKED_AFTER_S = 0.002
         driver.release_memory = lambda: None
         plans.FIRST_S = 0.002
+        plans.watch_plan = lambda *_: None
         plans.next_plan = lambda *_: plans.Plan("later", time.time() + 0.01, 0.002)
         torch.set_num_threads(1)
 
@@ -261,3 +269,81 @@ def test_hundreds_of_windows_wherever_the_program_is(tmp_path, monkeypatch):
     """
     done = execute(sys.executable, script(tmp_path, source))
     assert (done.returncode, done.stdout, done.stderr) == (0, "True {'window'}\n", "")
+
+
+@pytest.mark.parametrize("sign", ["loss.backward()", "truelap.step()"])
+def test_the_loop_is_found_after_a_set_up_that_fills_the_first_window(tmp_path, sign):
+    source = f"""
+        import torch, truelap, truelap.capture.session, truelap.capture.windows.plans as plans
+        plans.MAX_EVENTS, plans.GAP_S = 10_000, 600
+        machine = truelap.capture.session.current_session().windows.machine
+        x = torch.ones(3, requires_grad=True)
+        while not machine.finished:
+            x.neg()
+        for _ in range(50):
+            loss = x.sin().sum()
+            {sign}
+    """
+    data, _ = profiled(tmp_path, source)
+    ops = by_name(data["ops"])
+    assert (ops["aten::sin"]["calls"], "aten::neg" in ops) == (49, False)
+    assert "miss the set-up" in data["notes"][0]["message"]
+
+
+@pytest.mark.usefixtures("brief")
+def test_a_loop_with_no_steps_is_found_after_an_idle_set_up(monkeypatch):
+    x = torch.ones(3)
+    with truelap.profile(quiet=True) as profile:
+        monkeypatch.setattr(plans, "GAP_S", 600)
+        repeat(lambda: time.sleep(0.01), until=lambda: len(machine().finished) == 2)
+        [x.sin() for _ in range(200)]
+    assert calls(profile, "aten::sin") == 200
+
+
+def test_closing_a_window_is_not_billed_to_the_optimiser(monkeypatch):
+    stop = Kineto.stop
+    monkeypatch.setattr(Kineto, "stop", lambda *arguments: time.sleep(1) or stop(*arguments))
+    optimiser = torch.optim.SGD([torch.ones(3, requires_grad=True)], 0.1)
+    with truelap.profile(quiet=True, steps="1:3") as profile:
+        for _ in range(4):
+            optimiser.step()
+    assert profile.to_dict()["wall_ns"] < 0.5e9
+
+
+@pytest.mark.parametrize("slowed", [False, True])
+def test_a_note_compares_the_recorded_steps_with_the_others(monkeypatch, slowed):
+    add, ns = StepTimes.add, {False: 10**7, True: 13 * 10**6 if slowed else 10**7}
+
+    def with_planted_time(self, step, is_recorded):
+        add(self, step._replace(end_ns=step.start_ns + ns[is_recorded]), is_recorded=is_recorded)
+
+    monkeypatch.setattr(StepTimes, "add", with_planted_time)
+    with truelap.profile(quiet=True, steps="10:20") as profile:
+        for _ in range(30):
+            torch.ones(3), truelap.step()
+    notes = [it["message"] for it in profile.to_dict()["notes"] if it["kind"] == "overhead"]
+    expected = "Recorded steps ran 1.3x slower than the others: 13.0 ms against 10.0 ms"
+    assert [note.split(". That")[0] for note in notes] == ([expected] if slowed else [])
+
+
+def test_a_window_that_lost_its_kernels_is_not_preferred():
+    x = torch.ones(3)
+    with truelap.profile(quiet=True) as profile:
+        [x.cos() for _ in range(200)]
+        next_window()
+        [(x.sin(), truelap.step()) for _ in range(200)]
+        current_session().windows.mark_lost_work()
+    assert [calls(profile, f"aten::{it}") for it in ("cos", "sin")] == [200, 0]
+    assert profile.to_dict()["notes"][0]["message"].endswith("It is left out.")
+
+
+def test_laps_between_windows_are_counted_and_one_that_runs_into_a_window_is_drawn():
+    with truelap.profile(quiet=True, steps="2:3") as profile, truelap.lap("epoch"):
+        for _ in range(5):
+            with truelap.lap("step"):
+                torch.ones(3)
+            truelap.step()
+        with truelap.lap("twice"), truelap.lap("twice"):
+            pass
+    assert profile.laps()["calls"].to_list() == [1, 5, 2]
+    assert sorted(profile.spans().filter(kind="lap")["name"]) == ["epoch", "step"]

@@ -84,7 +84,7 @@ def test_a_step_is_awaited_then_a_lap_and_then_the_program_is_interrupted(
     machine = recording(plan)
     machine.poll(at(200, steps=3, held=held))
     assert allowed(-0.01) == (False, False)
-    assert allowed(0.05) == (True, False)
+    assert allowed(0.05) == (True, held > 1.5)
     assert allowed(0.15) == (True, True)
 
 
@@ -155,3 +155,30 @@ def test_a_request_is_ignored_only_while_an_asked_window_is_open():
     machine.request()
     machine.poll(at(102))
     assert (machine.state, machine.due_since_s) == (State.IDLE, 102)
+
+
+def test_a_window_grows_until_it_holds_two_steps_of_a_program_that_takes_steps():
+    machine = WindowMachine(Plan("later"))
+    machine.open(FOLDER, at(100, steps=9))
+    assert [machine.next_action(at(101, held=held)) for held in (3.9, 4)] == [None, Action.COUNT]
+    machine.window.steps += ["one", "two"]
+    assert machine.next_action(at(101, held=1)) is Action.COUNT
+
+
+@pytest.mark.parametrize(("reason", "then"), [("later", "loop"), ("asked", "asked")])
+def test_the_start_of_the_loop_replaces_only_a_window_that_nobody_asked_for(reason, then):
+    machine = WindowMachine(Plan(reason, opens_at=500))
+    machine.begin_loop(at(100), others_are_busy=False)
+    assert machine.plan.reason == then
+    assert (machine.next_action(at(100)) is Action.OPEN) == (then == "loop")
+
+
+def test_ranks_number_their_windows_alike_from_the_start_of_the_loop():
+    early, late = recording(Plan("start", seconds=30)), recording(Plan("start", seconds=30))
+    early.close("events", 0, at(101))
+    for machine in (early, late):
+        machine.profiler_started(at(100))
+        machine.begin_loop(at(120), others_are_busy=False)
+    early.open(FOLDER, at(120))
+    assert late.next_action(at(140)) is None
+    assert early.close("time", 0, at(150)).number == late.close("time", 0, at(150)).number

@@ -11,7 +11,7 @@ from truelap.model.kinds import LAP_TABLE, Kind
 from truelap.model.stored.run_folder import WORKER_SPANS_NS
 from truelap.timing import tally
 from truelap.timing.call import resolve_pending
-from truelap.timing.watchers import Interval, Watcher, running, watchers
+from truelap.timing.watchers import Interval, Watcher, between_windows, running, watchers
 
 _LAP = Kind.LAP.label
 
@@ -27,6 +27,7 @@ class LapSource(Source, Watcher):
         """Start counting."""
         self.reset()
         self.patches.append(watchers, self)
+        self.patches.on_undo(between_windows.clear)
 
     def reset(self) -> None:
         """Start with no window, and nothing counted."""
@@ -35,11 +36,14 @@ class LapSource(Source, Watcher):
         self._spans: deque[Span] = deque()
         self._window: Path | None = None
         self._opened_ns = 0
+        self._counted: deque[tuple[tally.Path, float]] = deque()
+        between_windows[:] = [self._counted]
 
     def open(self, window: Path) -> None:
         """Keep spans, unless there are no operators to set them beside."""
         if not self.context.options.only:
             self._window, self._opened_ns = window, time.time_ns()
+            between_windows.clear()
 
     def close(self) -> None:
         """Write the spans. A lap that is still running ends with the window."""
@@ -47,13 +51,19 @@ class LapSource(Source, Watcher):
             self.ended(interval, self.context.windows.stopped_ns)
         self._write_spans()
         self._window = None
+        between_windows[:] = [self._counted]
         resolve_pending()
 
     def flush(self) -> None:
         """Hand over the calls counted since last time."""
-        if not self._tallies and not self._spans:
+        if not (self._tallies or self._spans or self._counted):
             return
         with self._lock:
+            counted = defaultdict(list)
+            for path, seconds in (self._counted.popleft() for _ in range(len(self._counted))):
+                counted[path].append(seconds)
+            for path, times in counted.items():
+                self._tallies[path].add_seconds(times)
             tallies, self._tallies = self._tallies, defaultdict(tally.Tally)
         rows = [{"path": [*map(encodable, path)], **sums.row()} for path, sums in tallies.items()]
         if rows:

@@ -27,6 +27,11 @@ from truelap.capture.source import Source
 
 _FRAMEWORKS = ("torch", "jax", "onnxruntime")
 _ONLY_SAMPLED = "Lines were only sampled: a debugger or a coverage tool is tracing them."
+_DISTORTED = (
+    "Tracing lines slowed the program. It slows plain Python far more than operators, so lines of "
+    "plain Python rank higher than they should. Without --lines, lines are sampled instead."
+)
+_NOTICEABLE, _NOTICEABLE_NS = 0.05, 10_000_000
 _MAX_MARKS = 500_000
 _SAMPLE_PERIOD_S = 0.002
 _NO_OPERATOR_NS = 1_500
@@ -103,6 +108,8 @@ class Tracer:
         self._marks: list[_Mark] = []
         self.is_full = False
         self.running = True
+        self.began_ns, self.spent_ns = time_ns(), 0
+        """`spent_ns` is the time inside the tracer's callbacks, which is part of its cost."""
         self._paths: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._threads: list[_ThreadTracer] = []
         here = self._follow_this_thread()
@@ -190,6 +197,7 @@ class _ThreadTracer:
             self._since = now
         self._line = (frame.f_code.co_filename, frame.f_lineno) if frame else None
         self._last_move = time_ns()
+        self._tracer.spent_ns += self._last_move - now
 
     def leave_modules(self) -> None:
         now = time_ns()
@@ -240,6 +248,10 @@ class LinesSource(Source):
         if recorder.is_full:
             message = f"Only the first {len(marks):,} lines run were recorded."
             self.context.note("lines", message, window)
+        if isinstance(recorder, Tracer) and recorder.spent_ns > max(
+            _NOTICEABLE * (time_ns() - recorder.began_ns), _NOTICEABLE_NS
+        ):
+            self.context.note("overhead", _DISTORTED, window)
         if marks:
             path = window / f"lines-{time_ns()}.json"
             with removed_on_failure(path), path.open("w") as file:

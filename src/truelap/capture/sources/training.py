@@ -1,9 +1,10 @@
-"""Finds where a PyTorch program's steps end, and which rank it is."""
+"""Finds where a PyTorch program's loop begins, where its steps end, and which rank it is."""
 
 import sys
 from functools import partial
 from typing import Any
 
+from truelap.capture.process.stacks import never_compiled
 from truelap.capture.source import Source
 from truelap.timing.compiling import nothing, when_compiled
 
@@ -14,7 +15,7 @@ class TrainingSource(Source):
     MODULE = "torch"
 
     def attach(self) -> None:
-        """Hook each optimiser's step, and the creation of the default process group."""
+        """Hook each optimiser's step, the first backward pass and the default process group."""
 
         @when_compiled(nothing)
         def after_step(optimiser: object, *_: Any) -> None:
@@ -22,11 +23,25 @@ class TrainingSource(Source):
 
         optimisers = sys.modules["torch.optim.optimizer"]
         self.patches.on_undo(optimisers.register_optimizer_step_post_hook(after_step).remove)
+        self._make_grads = self.module.autograd._make_grads
+        self.module.autograd._make_grads = self._before_first_backward
+        self.patches.on_undo(self._forget_backward)
         groups = sys.modules.get("torch.distributed.distributed_c10d")
         if hasattr(groups, "_update_default_pg"):
             # `init_process_group` calls this, however the program imported that.
             self.patches.after(groups, "_update_default_pg", partial(self.attempt, self._find_rank))
             self._find_rank()
+
+    @never_compiled
+    def _before_first_backward(self, *args: Any, **kwargs: Any) -> Any:
+        """Stand in, once, for a helper that `backward` and `grad` call before autograd runs."""
+        self._forget_backward()
+        self.attempt(self.context.windows.begin_backward)
+        return self._make_grads(*args, **kwargs)
+
+    def _forget_backward(self) -> None:
+        if self.module.autograd._make_grads == self._before_first_backward:
+            self.module.autograd._make_grads = self._make_grads
 
     def _find_rank(self) -> None:
         distributed = self.module.distributed

@@ -14,7 +14,7 @@ from truelap.capture.process.memory import EventEstimate, release_memory
 from truelap.capture.source import AttachedSources
 from truelap.capture.windows import plans, safe_points
 from truelap.capture.windows.machine import Action, Now, State, WindowMachine
-from truelap.capture.windows.steps import StepCounter
+from truelap.capture.windows.steps import Step, StepCounter, StepTimes
 from truelap.devices.overhead import overhead
 from truelap.model.stored.run_folder import MIN_EVENTS, Ending
 
@@ -38,6 +38,7 @@ class WindowDriver:
         self._options, self._process, self._journal = options, process, journal
         self._sources, self._on_step = sources, on_step
         self.machine, self.steps = WindowMachine(plans.first_plan(options, process)), StepCounter()
+        self.step_times = StepTimes()
         self.stopped_ns = 0
         self.is_busy = False
         self._deferred: Callable[[], None] | None = None
@@ -72,7 +73,9 @@ class WindowDriver:
             window.lost_work = True
 
     def begin_backward(self) -> None:
-        """Do what is due before a backward pass."""
+        """Take the first backward pass for the start of the loop."""
+        if self._begin_loop():
+            self.act_if_safe()
 
     def end_step(self, optimiser: object | None = None) -> None:
         """Count a step, and do what is due: between steps is the best place for it."""
@@ -80,8 +83,13 @@ class WindowDriver:
         if not (step := self.steps.end_step(optimiser)):
             return
         self._on_step()
-        if window := machine.window:
-            if self.steps.is_explicit and not was_explicit:
+        self._begin_loop()
+        window, has_taken_over = machine.window, self.steps.is_explicit and not was_explicit
+        if has_taken_over:
+            self.step_times = StepTimes()
+        self._keep_time(step)
+        if window:
+            if has_taken_over:
                 window.steps.clear()
             # A whole program's first step would hold all of its setting up.
             if (step.number or self._process.is_block) and step.start_ns >= window.opened.unix_ns:
@@ -108,7 +116,7 @@ class WindowDriver:
 
     def request(self) -> None:
         """Ask for a window, if this process records operators at all."""
-        if not (self._process.is_worker or self._options.only):
+        if self._records_operators():
             self.machine.request()
 
     # On the program's thread.
@@ -134,36 +142,29 @@ class WindowDriver:
         with self._pause():
             if machine.is_requested:
                 self._close("interrupted")
-                plan, are_busy = plans.asked_plan(self._options), safe_points.others_are_busy()
+                plan, are_busy = plans.asked_plan(self._options), self._others_are_busy()
                 machine.schedule_requested(plan, others_are_busy=are_busy)
             now = self._now()
             action = machine.next_action(now)
             if action is Action.COUNT and self._count_and_restart():
                 return
-            if not machine.window:
-                self.resume()
-            elif action:
+            if machine.window and action:
                 self._close(machine.window.planned_ending(now) or "events")
                 release_memory()
-                last, started_s = machine.finished[-1], self._process.run_started_ns / 1e9
-                machine.schedule(plans.next_plan(last, started_s, self._journal.run))
+                self._plan_next()
+            if not machine.window:
+                self._open_if_due()
 
     def resume(self) -> None:
         """Open a window if its time has come. None is open, and this is a safe point."""
-        if self._journal.is_broken:
-            self.machine.schedule(None)
         if self.machine.next_action(self._now()) is Action.OPEN:
-            folder, self._estimate = self._journal.new_window(), None
-            self.machine.open(folder, self._now())
-            self._sources.open(folder)
-            if not self.steps.count:
-                self.steps.restart_step()
+            self._drain()
+        self._open_if_due()
 
     def close(self, ending: Ending = "interrupted") -> None:
         """Close any open window now. `resume` opens an interrupted one again."""
         if self.machine.window:
-            if self.machine.window.has_profiler:
-                drain(self._journal.note)
+            self._drain()
             self.stopped_ns = time.time_ns()
             self._close(ending)
 
@@ -198,6 +199,59 @@ class WindowDriver:
         """Call `action` once the `busy` block has ended."""
         self._deferred = action
 
+    def _begin_loop(self) -> bool:
+        """Tell the machine of the first sign of a loop. Return whether this was it."""
+        machine = self.machine
+        if machine.loop_began_s or self.is_busy or not self._records_operators():
+            return False
+        if threading.current_thread() is not self._process.thread:
+            return False
+        machine.begin_loop(self._now(), others_are_busy=self._others_are_busy())
+        machine.poll(self._now())
+        return True
+
+    def _keep_time(self, step: Step) -> None:
+        """Keep a step's time, unless it is the first or a window opened or closed during it."""
+        window, finished = self.machine.window, self.machine.finished
+        since_ns = window.opened.unix_ns if window else finished[-1].end_ns if finished else 0
+        if step.number and step.start_ns >= since_ns:
+            self.step_times.add(step, is_recorded=bool(window and window.has_profiler))
+
+    def _plan_next(self) -> None:
+        machine, started_s = self.machine, self._process.run_started_ns / 1e9
+        last = machine.finished[-1]
+        if not machine.loop_began_s and (plan := plans.watch_plan(last, started_s)):
+            machine.schedule_next(plan, others_are_busy=self._others_are_busy())
+        else:
+            since_s = machine.loop_began_s or started_s
+            machine.schedule(plans.next_plan(last, since_s, self._journal.run))
+
+    def _open_if_due(self) -> None:
+        if self._journal.is_broken:
+            self.machine.schedule(None)
+        if self.machine.next_action(self._now()) is Action.OPEN:
+            folder, self._estimate = self._journal.new_window(), None
+            self.machine.open(folder, self._now())
+            self._sources.open(folder)
+            if not self.steps.count:
+                self.steps.restart_step()
+
+    def _records_operators(self) -> bool:
+        return not (self._process.is_worker or self._options.only)
+
+    def _drain(self) -> None:
+        if self._records_operators():
+            drain(self._journal.note)
+
+    def _others_are_busy(self) -> bool:
+        """Return whether another thread may be in an operator that the last profiler saw begin."""
+        window, finished = self.machine.window, self.machine.finished
+        if window:
+            return safe_points.others_are_busy(window.folder)
+        return bool(finished) and safe_points.others_are_busy(
+            self._journal.folder / finished[-1].folder
+        )
+
     def _now(self) -> Now:
         estimate, steps = self._estimate, self.steps
         held_events = estimate.events if estimate else 0
@@ -207,8 +261,7 @@ class WindowDriver:
     def _pause(self) -> Iterator[None]:
         """Take a block's time off the running laps, except the wait for work that they queued."""
         with self.busy():
-            if self.machine.window:
-                drain(self._journal.note)
+            self._drain()
             self.stopped_ns = time.time_ns()
             yield
             overhead.ns += max(time.time_ns() - self.stopped_ns, 0)
@@ -218,7 +271,7 @@ class WindowDriver:
         self.machine.begin_count()
         self._sources.close_profilers()
         self._estimate = self._estimate and EventEstimate()
-        if not self.machine.has_room(others_are_busy=safe_points.others_are_busy()):
+        if not self.machine.has_room(others_are_busy=self._others_are_busy()):
             return False
         release_memory()
         self._sources.reopen_profilers()

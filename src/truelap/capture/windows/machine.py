@@ -28,13 +28,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from truelap.capture.journal import Span
+from truelap.capture.windows import plans
 from truelap.capture.windows.plans import GAP_S, Plan
 from truelap.model.stored.run_folder import Ending, Window
 
 _MAX_WAIT_FOR_A_STEP_S = 5.0
 _WAIT_FOR_A_LAP_S = 0.1
-_FULL_ENOUGH, _URGENT, _OVERFLOWING = 0.6, 1.5, 4
-"""Multiples of a plan's `max_events`."""
+_FULL_ENOUGH, _URGENT, _OVERFLOWING = 0.7, 1.25, 4
+"""Multiples of a window's limit on events."""
+_MIN_STEPS = 2
+_LOOP_NUMBER = 1000
+"""The number of the window in which the loop begins, on every rank, whatever came before."""
 
 State = Enum("State", ["IDLE", "WAITING", "RECORDING", "COUNTING", "SUSPENDED"])
 Action = Enum("Action", ["OPEN", "COUNT", "CLOSE"])
@@ -68,7 +72,9 @@ class OpenWindow:
 
     def fullness(self, held_events: int) -> float:
         """Return the share of its limit on events that the window has used."""
-        return (self.written_events + len(self.steps) + held_events) / self.plan.max_events
+        needs_steps = self.opened.steps and len(self.steps) < _MIN_STEPS
+        size = max(self.plan.size, plans.LARGE if needs_steps else 1)
+        return (self.written_events + len(self.steps) + held_events) / (size * plans.MAX_EVENTS)
 
     def planned_ending(self, now: Now) -> Ending | None:
         """Return which of the plan's limits on steps and time has been reached, if any."""
@@ -87,6 +93,8 @@ class WindowMachine:
         self.finished: list[Window] = []
         self.due_since_s: float | None = None
         self.is_requested = False
+        self.loop_began_s: float | None = None
+        """The Unix time of the program's first step or backward pass."""
         self._number = 0
         self.schedule(plan)
 
@@ -119,8 +127,9 @@ class WindowMachine:
         return self._overdue_s(now) >= 0
 
     def must_interrupt(self, now: Now) -> bool:
-        """Return whether an action has also waited long enough for the start of a lap."""
-        return self._overdue_s(now) > _WAIT_FOR_A_LAP_S
+        """Return whether an action has also waited long enough for a lap, or cannot wait."""
+        is_urgent = self.window and self.window.fullness(now.held_events) > _URGENT
+        return self._overdue_s(now) >= (0 if is_urgent else _WAIT_FOR_A_LAP_S)
 
     def detect_overflow(self, now: Now) -> OpenWindow | None:
         """Return the open window, once, when it holds several times its limit."""
@@ -147,12 +156,29 @@ class WindowMachine:
         self.plan = plan
         self.state = State.WAITING if plan else State.IDLE
 
-    def schedule_requested(self, plan: Plan, *, others_are_busy: bool) -> None:
-        """Answer a request with `plan`, after a gap if other threads may be inside operators."""
+    def schedule_next(self, plan: Plan, *, others_are_busy: bool) -> None:
+        """Follow a plan at once, or after a gap if other threads may be inside operators."""
         if self.finished and others_are_busy:
             plan = replace(plan, opens_at=self.finished[-1].end_ns / 1e9 + GAP_S)
-        self.is_requested, self._number = False, self._number + 1
         self.schedule(plan)
+
+    def schedule_requested(self, plan: Plan, *, others_are_busy: bool) -> None:
+        """Answer a request with `plan`."""
+        self.is_requested, self._number = False, self._number + 1
+        self.schedule_next(plan, others_are_busy=others_are_busy)
+
+    def begin_loop(self, now: Now, *, others_are_busy: bool) -> None:
+        """See that a window covers the start of the loop, unless the user chose the windows."""
+        self.loop_began_s = now.unix_ns / 1e9
+        if any(each and each.reason == "asked" for each in (self.plan, *self.finished)):
+            return
+        self._number = _LOOP_NUMBER
+        if window := self.window:
+            window.timed_from_s = window.timed_from_s and now.monotonic_s
+            if window.plan.reason == "later":
+                self.plan = window.plan = plans.loop_plan()
+        elif self.state is not State.SUSPENDED and not (self.plan and self.plan.reason == "start"):
+            self.schedule_next(plans.loop_plan(), others_are_busy=others_are_busy)
 
     def open(self, folder: Path, now: Now) -> None:
         """Open the plan's window. A "start" window is timed only once a profiler runs."""

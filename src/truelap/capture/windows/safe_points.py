@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from itertools import pairwise
+from pathlib import Path
 from types import FrameType
 
 from truelap import devices
@@ -32,6 +33,7 @@ _PLAIN_PYTHON = (
     "torch.optim.",
     "torch.utils._contextlib.",
 )
+_BEFORE_BACKWARD = ("torch.autograd", "torch._tensor")
 _CALLED_BY_OPERATORS = ("__torch_dispatch__", "__torch_function__")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _BLOCKED_AFTER_S = 0.5
@@ -50,9 +52,10 @@ def is_safe(frame: FrameType | None) -> bool:
 
 
 def calling_frame() -> FrameType | None:
-    """Return the frame that called into truelap."""
+    """Return the frame that called into truelap, or that called a `backward` which did."""
     for frame in outwards(sys._getframe(1)):
-        if not frame.f_globals.get("__name__", "").startswith("truelap."):
+        module = frame.f_globals.get("__name__", "")
+        if not (module.startswith("truelap.") or module in _BEFORE_BACKWARD):
             return frame
     return None
 
@@ -66,11 +69,23 @@ def is_importing(thread: threading.Thread) -> bool:
     )
 
 
-def others_are_busy() -> bool:
-    """Return whether another thread may be in an operator: it is not in the standard library."""
-    others = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
-    files = (code.co_filename for stack in thread_stacks(list(others)) for code, _ in stack[:1])
-    return any("-packages" in file or not file.startswith(_STANDARD_LIBRARY) for file in files)
+def others_are_busy(window: Path) -> bool:
+    """Return whether another thread may be in an operator that began during a window.
+
+    Such a thread is not in the standard library, and has events in PyTorch's trace.
+    """
+    others = [
+        thread for thread in threading.enumerate() if thread is not threading.current_thread()
+    ]
+    stacks = thread_stacks([thread.ident for thread in others])
+    marks = [
+        f'"tid": {thread.native_id},'.encode()
+        for thread, stack in zip(others, stacks, strict=True)
+        for code, _ in stack[:1]
+        if "-packages" in code.co_filename or not code.co_filename.startswith(_STANDARD_LIBRARY)
+    ]
+    traces = (trace.read_bytes() for trace in window.glob("torch-*") if marks)
+    return any(mark in trace for trace in traces for mark in marks)
 
 
 class Interrupter:

@@ -1,4 +1,4 @@
-"""Counts a program's steps. `truelap.step()` ends one; until that is called, an optimiser does."""
+"""Counts and times steps. `truelap.step()` ends one; until then, an optimiser does."""
 
 import threading
 import time
@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from truelap.capture.journal import Span
 from truelap.model.kinds import Kind
+from truelap.model.stored.run_folder import StepRun
+
+_MAX_RUNS = 1024
 
 
 class Step(NamedTuple):
@@ -60,3 +63,30 @@ class StepCounter:
             return True
         self._others.add(id(optimiser))
         return False
+
+
+class StepTimes:
+    """The times of all of a run's steps, in bounded memory: runs of steps, with their totals.
+
+    Each run holds one step at first. When there are too many, neighbours are merged in pairs.
+    """
+
+    def __init__(self) -> None:
+        self.runs: list[StepRun] = []
+        self._width = 1
+
+    def add(self, step: Step, *, is_recorded: bool) -> None:
+        """Count a step, which ran either inside a window or outside all of them."""
+        self._extend(StepRun(step.number, 1, step.end_ns - step.start_ns, is_recorded))
+        if len(self.runs) > _MAX_RUNS:
+            runs, self.runs, self._width = self.runs, [], 2 * self._width
+            for run in runs:
+                self._extend(run)
+
+    def _extend(self, run: StepRun) -> None:
+        last = self.runs[-1] if self.runs else None
+        if last and last.is_recorded == run.is_recorded and last.steps + run.steps <= self._width:
+            last.steps += run.steps
+            last.ns += run.ns
+        else:
+            self.runs.append(run)

@@ -32,6 +32,8 @@ WORKER_SPANS_NS = 60 * 10**9
 """How far into a run workers keep single laps. There is a limit because there can be thousands."""
 MIN_EVENTS = 100
 """A window with fewer events than this caught none of the program's real work."""
+STEP_TIMES = "step_times"
+"""The name of the table of all of a process's steps, inside windows and outside."""
 
 Reason = Literal["start", "loop", "later", "asked"]
 """Why a window opened. "loop" is for the first step or backward pass, if no window was open."""
@@ -58,6 +60,17 @@ class Window:
     """When its profilers were stopped to count their events. That time is not the program's."""
     lost_work: bool = False
     """Whether a trace has launches without their device work."""
+
+
+@dataclass
+class StepRun:
+    """Consecutive steps and their total time on the host. It is a row of the `STEP_TIMES` table."""
+
+    first: int
+    steps: int
+    ns: int
+    is_recorded: bool
+    """Whether a profiler was running."""
 
 
 def is_run(folder: Path) -> bool:

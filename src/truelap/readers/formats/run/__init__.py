@@ -12,10 +12,17 @@ from truelap.model.excerpt import TimeRange
 from truelap.model.notes import Note
 from truelap.model.recording import TRACKS, Recording, side_by_side
 from truelap.model.stored import run_folder
-from truelap.model.stored.run_folder import LAP_SPANS, WINDOW_PREFIX, WORKER_SPANS_NS, Window
+from truelap.model.stored.run_folder import (
+    LAP_SPANS,
+    STEP_TIMES,
+    WINDOW_PREFIX,
+    WORKER_SPANS_NS,
+    Window,
+)
 from truelap.readers.chunks import Progress
 from truelap.readers.formats import Piece
 from truelap.readers.formats.run.coverage import choose, coverage_notes, is_whole, window_metadata
+from truelap.readers.formats.run.overhead import overhead_notes
 from truelap.readers.formats.run.process import Process, read_window, trimmed
 
 _METADATA = ("command", "host", "processor", "cores")
@@ -89,8 +96,9 @@ def _parts(
 ) -> Iterator[Recording]:
     tables = process.tables()
     recorded = {whole.folder: TimeRange(whole.start_ns, whole.end_ns) for whole in process.windows}
-    for window in windows:
-        yield read_window(process.files(window), process.pid, progress, window)
+    seen = [read_window(process.files(each), process.pid, progress, each) for each in windows]
+    for window, part in zip(windows, seen, strict=True):
+        yield part
         # The journal covers the whole run. Its rows from this window move with the spans.
         during = {}
         for name, table in tables.items():
@@ -107,6 +115,7 @@ def _parts(
         yield replace(part, tracks=part.tracks.with_columns(role))
     shown = {None, *(window.folder for window in windows)}
     notes = tuple(note for note, window in process.notes if window in shown)
+    notes += tuple(overhead_notes([part.spans for part in seen], tables.get(STEP_TIMES), windows))
     yield Recording(tables=tables, notes=notes)
 
 

@@ -13,7 +13,14 @@ from truelap.readers.formats.run.process import Process, read_window
 
 _MIN_WINDOW_NS = 2 * 10**9
 _MAX_LISTED = 4
-_WHERE = {"start": ", warm-up included.", "later": ", leaving out its start.", "asked": "."}
+_WHERE = {
+    "start": ", warm-up included.",
+    "loop": ". They miss the set-up, and the loop up to its first step or backward pass.",
+    "later": ", leaving out its start.",
+    "asked": ".",
+}
+_MAY_MISS = " If the program's loop began after that, they missed it."
+_LOST_WORK = "lost most of its device work, as happens when CUPTI is restarted or in use."
 
 Chosen = dict[Path, list[Window]]
 """The windows to read, by process's folder."""
@@ -58,21 +65,30 @@ def _until_a_peer_stops(window: Window, peers: list[Window]) -> Window:
 
 
 def _with_real_work(process: Process) -> set[int]:
-    """Return the numbers of the later windows that caught enough, for long enough, to report."""
+    """Return the numbers of the further windows that caught enough, for long enough, to report."""
     return {
         window.number
-        for window in process.windows
-        if window.reason == "later"
-        and window.events >= MIN_EVENTS
-        and (window.ended_by != "interrupted" or window.end_ns - window.start_ns >= _MIN_WINDOW_NS)
+        for window in _usable(process)
+        if window.events >= MIN_EVENTS
+        and (window.reason == "loop" or (window.reason == "later" and _is_long_enough(window)))
     }
+
+
+def _is_long_enough(window: Window) -> bool:
+    return window.ended_by != "interrupted" or window.end_ns - window.start_ns >= _MIN_WINDOW_NS
+
+
+def _usable(process: Process) -> list[Window]:
+    """Return the windows that kept their device work, or all if none of those caught anything."""
+    kept = [window for window in process.windows if not window.lost_work]
+    return kept if any(window.events >= MIN_EVENTS for window in kept) else process.windows
 
 
 def _not_empty(process: Process) -> list[Window]:
     """Return the windows that caught anything. An empty trace counts as a few events, so look."""
     return [
         window
-        for window in process.windows
+        for window in _usable(process)
         if window.reason == "start"
         or window.events >= MIN_EVENTS
         or Kind.OPERATOR.label in read_window(process.files(window), process.pid).spans["kind"]
@@ -108,6 +124,7 @@ def coverage_notes(
     if cut := [process for process in programs if not process.has_ended]:
         yield Note("cut-short", _cut_short_message(cut, len(programs)))
     started_ns = info["started_ns"]
+    yield from _lost_work_notes(programs, chosen, started_ns)
     length = _seconds(max(process.last_seen_ns for process in processes) - started_ns)
     # A launcher that only waits has missed nothing, however long it has run.
     busy = [windows for windows in chosen.values() if _events(windows) >= MIN_EVENTS]
@@ -120,6 +137,18 @@ def coverage_notes(
             f"The window that was asked for caught nothing: the run lasted {length}, and took "
             f"{steps}. A step ends at `truelap.step()`, or else at an optimiser's.",
         )
+
+
+def _lost_work_notes(programs: list[Process], chosen: Chosen, started_ns: int) -> Iterator[Note]:
+    """Yield a note on the first window that lost its device work, one in the report if any is."""
+    shown = {window.folder for windows in chosen.values() for window in windows}
+    lost = [window for process in programs for window in process.windows if window.lost_work]
+    for window in sorted(lost, key=lambda window: window.folder not in shown)[:1]:
+        effect = (
+            "The device seems idler than it was." if window.folder in shown else "It is left out."
+        )
+        when = _seconds(window.start_ns - started_ns)
+        yield Note("lost-work", f"The window at {when} {_LOST_WORK} {effect}")
 
 
 def is_whole(windows: Sequence[Window]) -> bool:
@@ -146,6 +175,8 @@ def _coverage_message(windows: list[Window], started_ns: int, length: str) -> st
     message += _WHERE[windows[0].reason]
     if any(window.ended_by == "events" for window in windows):
         message += " The window closed early, because it was full."
+    if windows[-1].reason == "start" and not _has_steps(windows[-1]):
+        message += _MAY_MISS
     message += " Laps and fallbacks cover the whole run."
     if windows[0].reason != "asked":
         message += " --steps, --delay and --duration choose a window."

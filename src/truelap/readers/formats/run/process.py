@@ -12,7 +12,7 @@ import polars as pl
 
 from truelap.errors import TruelapError
 from truelap.model.excerpt import TimeRange, without_pauses
-from truelap.model.kinds import Kind
+from truelap.model.kinds import MARKS, Kind
 from truelap.model.notes import Note
 from truelap.model.recording import SPANS, TRACKS, Recording, matching, overlaid
 from truelap.model.stored.run_folder import JOURNAL, LAP_SPANS, THREAD_MARK, Window, records
@@ -101,12 +101,19 @@ def read_window(
 
 
 def trimmed(recording: Recording, window: Window) -> Recording:
-    """Remove the time that was not the program's: pauses, and all after a peer's window ended."""
+    """Remove the time that was not the program's: pauses, and whatever follows the window's end."""
     if window.ended_by == "peer":
         # Half a step would count as a whole one.
         is_half_a_step = (pl.col("kind") == Kind.STEP.label) & (pl.col("end_ns") > window.end_ns)
         recording = replace(recording, spans=recording.spans.filter(~is_half_a_step))
         recording = recording.map_timed(TimeRange(0, window.end_ns).cut)
+    if recording.spans.height:
+        # An annotation that was open, such as an optimiser's, lasts until the profiler has stopped.
+        is_open = pl.col("kind").is_in([kind.label for kind in MARKS]) & (
+            pl.col("start_ns") < window.end_ns
+        )
+        end = pl.when(is_open).then(pl.col("end_ns").clip(None, window.end_ns)).otherwise("end_ns")
+        recording = replace(recording, spans=recording.spans.with_columns(end_ns=end))
     return without_pauses(recording, window.pauses) if window.pauses else recording
 
 
