@@ -83,7 +83,7 @@ def _leader(ops: pl.DataFrame, waits: pl.DataFrame, total: int) -> str:
     lead = real.row(0, named=True)
     name, true_ns = lead["name"], lead["true_ns"]
     words = name.removeprefix("[in ")[:-1] if name.startswith("[in ") else name
-    if 20 * true_ns < total:
+    if not true_ns or 20 * true_ns < total:
         return ""
     among = "" if ops["true_ns"][0] <= 2 * true_ns else " of any operator"
     sentence = (

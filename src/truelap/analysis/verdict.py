@@ -8,7 +8,8 @@ import polars as pl
 from truelap.analysis.core.analysis import Analysis, largest_first
 from truelap.analysis.core.classes import COMMUNICATING_OPERATORS
 from truelap.analysis.findings import FINDING_LIST
-from truelap.analysis.tables.budget import BOUND, BUDGET, SHARES, STARVED, STEADY_TIMES
+from truelap.analysis.replay.critical_path import host_share
+from truelap.analysis.tables.budget import BOUND, BUDGET, SHARES, STARVED, STEADY_TIMES, awaiting_ns
 from truelap.analysis.tables.devices import CLASS_TIMES
 from truelap.analysis.tables.operators import OPS
 from truelap.analysis.tables.setup import uses
@@ -63,10 +64,11 @@ def bound_sentence(analysis: Analysis, *, with_time: bool = True) -> str:
     bound, ns = analysis[BOUND], analysis[SHARES]
     known = sum(ns.values()) - ns["unrecorded"]
     if bound == "unknown":
-        reason = next(iter(analysis[STEADY_TIMES]["blind"].drop_nulls()), None) or (
-            f"for {share(ns['unrecorded'], sum(ns.values()))} of the time the device ran work "
-            "that is not in it"
-        )
+        reason = next(iter(analysis[STEADY_TIMES]["blind"].drop_nulls()), None)
+        part = share(ns["unrecorded"], sum(ns.values()))
+        if 2 * awaiting_ns(analysis) > ns["unrecorded"]:
+            return f"The devices take turns: the busiest waits for others in {part} of the time."
+        reason = reason or f"for {part} of the time the device ran work that is not in it"
         return f"This recording cannot tell what limits the program: {reason}."
     clause = (_ON_A_DEVICE if has_device(analysis) else _ON_THE_HOST)[bound]
     clause = clause.format(share(ns[bound], known))
@@ -117,8 +119,11 @@ def device_time_sentence(analysis: Analysis) -> str:
 
 
 def coverage_sentences(analysis: Analysis) -> Iterator[str]:
-    """Yield a warning if the steps that the verdict is about are a small part of the recording."""
+    """Yield a warning if the verdict leaves out much of a step, or most of the recording."""
     ns = analysis[SHARES]
+    if analysis[BOUND] != "unknown" and 20 * awaiting_ns(analysis) > sum(ns.values()):
+        part = share(awaiting_ns(analysis), sum(ns.values()))
+        yield f"That leaves out the {part} in which it waits for another device."
     judged, wall_ns = sum(ns.values()) / analysis[STEADY_TIMES].height, analysis[WALL_NS]
     backlog = analysis[BUDGET]["unrecorded_ns"].to_numpy().max(initial=0)
     if analysis[BOUND] != "unknown" and step_ns(analysis) and 2 * judged < wall_ns - backlog:
@@ -131,8 +136,12 @@ def coverage_sentences(analysis: Analysis) -> Iterator[str]:
 def advice(analysis: Analysis) -> str:
     """Return what to try first: the advice of the leading finding about the bound."""
     bound = analysis[BOUND]
+    kinds = _FINDINGS_ABOUT[bound]
+    if bound == "compute" and has_device(analysis) and host_share(analysis) > 0.5:
+        # The device is busy, but the host sets the pace: faster kernels would save little.
+        kinds += _FINDINGS_ABOUT["host"] + _FINDINGS_ABOUT["input"]
     for finding in analysis[FINDING_LIST]:
-        if finding.advice and finding.kind in _FINDINGS_ABOUT[bound]:
+        if finding.advice and finding.kind in kinds:
             return finding.advice
     if bound == "compute" and has_device(analysis):
         return _compute_advice(analysis)
@@ -152,9 +161,6 @@ def _compute_advice(analysis: Analysis) -> str:
         ideas.append((fusable, "fuse the small kernels with torch.compile"))
     how = ", or ".join(idea for _, idea in sorted(ideas, reverse=True))
     ns = analysis[SHARES]
-    only = (
-        " Only less device work will help."
-        if ns["compute"] >= 9 * sum(ns[it] for it in STARVED)
-        else ""
-    )
+    is_fed = ns["compute"] >= 9 * (sum(ns[it] for it in STARVED) + awaiting_ns(analysis))
+    only = " Only less device work will help." if is_fed and host_share(analysis) <= 0.1 else ""
     return f"{how or 'start with the largest kernels'}.{only}"

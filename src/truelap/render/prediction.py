@@ -63,7 +63,8 @@ def _summary(forecast: Forecast) -> str:
         return f"{now} None of the usual changes would save 1% of that."
     change = f"W{words[1:]}" if best.change.remove else f"With {words}"
     after = f"{duration(best.pace.ns)} ({_percent(forecast, best)})"
-    return f"{now} {change}, it would take {after}, {_then(forecast, best)}."
+    then = "" if best.bound == "unknown" else f", {_then(forecast, best)}"
+    return f"{now} {change}, it would take {after}{then}."
 
 
 def _ratio(forecast: Forecast, outcome: Outcome) -> float:
@@ -71,8 +72,11 @@ def _ratio(forecast: Forecast, outcome: Outcome) -> float:
 
 
 def _percent(forecast: Forecast, outcome: Outcome) -> str:
-    percent = round(100 * (_ratio(forecast, outcome) - 1))
-    return f"{percent:+,}%" if percent else "0%"
+    """Return the change in time. Rounding makes it neither 1% nor all of it."""
+    percent = 100 * (_ratio(forecast, outcome) - 1)
+    if abs(percent) < 1:
+        return "0%"
+    return f"{max(round(percent), -99 if outcome.pace.ns else -100):+,}%"
 
 
 def _then(forecast: Forecast, outcome: Outcome) -> str:

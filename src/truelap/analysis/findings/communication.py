@@ -13,6 +13,7 @@ _OVERLAP = (
     "Overlap collectives with compute, send less (bfloat16, gradient accumulation), or check "
     "the interconnect."
 )
+_SEE_ALL_RANKS = "But first rule out a late rank, with every rank's trace."
 EVEN_OUT = "Even out the ranks' work and input, or look at the late rank's machine."
 
 
@@ -39,5 +40,6 @@ def find(analysis: Analysis) -> Iterator[Finding]:
     if 2 * waiting > total:
         yield Finding("communication", evidence, EVEN_OUT, ns_a_rank)
     else:
-        finding = Finding("communication", evidence, _OVERLAP, ns_a_rank)
+        advice = _OVERLAP if analysis.several_ranks else f"{_OVERLAP} {_SEE_ALL_RANKS}"
+        finding = Finding("communication", evidence, advice, ns_a_rank)
         yield finding.with_gain(analysis, Change(remove=("communication",)))

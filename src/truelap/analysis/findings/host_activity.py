@@ -8,12 +8,11 @@ import polars as pl
 from truelap.analysis.core.activity import on_main
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.timeline import Timeline
-from truelap.analysis.tables.operators import without_step_number
+from truelap.analysis.tables.operators import PYTHON, without_step_number
 from truelap.base.intervals import NONE, IntervalSet, Ints, Mask, Nest
 from truelap.model.kinds import RUNTIME_CALLS, Kind
 from truelap.model.recording import renamed
 
-PYTHON = "Python outside operators"
 NOT_RECORDED = "code that the trace does not cover"
 
 _SAMPLES = 10_000

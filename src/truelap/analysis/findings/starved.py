@@ -8,10 +8,11 @@ import polars as pl
 from truelap.analysis.core.activity import recorded_times
 from truelap.analysis.core.analysis import Analysis, largest_first
 from truelap.analysis.findings.finding import Finding, material
-from truelap.analysis.findings.host_activity import NOT_RECORDED, PYTHON, host_activity
+from truelap.analysis.findings.host_activity import NOT_RECORDED, host_activity
 from truelap.analysis.findings.warm_up import setting_up
 from truelap.analysis.replay.change import Change
 from truelap.analysis.tables.budget import STEADY
+from truelap.analysis.tables.operators import PYTHON
 from truelap.analysis.tables.setup import uses
 from truelap.base.intervals import IntervalSet
 from truelap.base.names import short_name

@@ -10,7 +10,7 @@ from truelap.analysis.replay.change import Change
 from truelap.analysis.replay.changes import alteration_of
 from truelap.analysis.replay.graph import GRAPH, Alteration
 from truelap.analysis.replay.pace import STOPWATCH, Pace
-from truelap.analysis.tables.budget import SHARES, STEADY_TIMES
+from truelap.analysis.tables.budget import NO_OPERATORS, SHARES, STEADY_TIMES, awaiting_ns
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import NONE
 from truelap.base.longest_paths import Floats
@@ -43,13 +43,15 @@ def is_too_large(analysis: Analysis) -> bool:
 
 def _baseline(analysis: Analysis) -> Baseline:
     if not analysis[WALL_NS]:
-        return Baseline(Pace(0, None, None), None, "it has no operators")
+        return Baseline(Pace(0, None, None), None, "it has no timed events")
     graph, stopwatch = analysis[GRAPH], analysis[STOPWATCH]
     measured = stopwatch.pace(graph.recorded)
     if graph.paths.has_cycle:
         return Baseline(measured, None, "the order of its events contradicts their dependencies")
     replayed = stopwatch.pace(graph.replayed)
-    doubt = next(iter(analysis[STEADY_TIMES]["blind"].drop_nulls()), None) or _missing(analysis)
+    # Laps alone cannot say what limits a program, but they can be replayed.
+    blind = (why for why in analysis[STEADY_TIMES]["blind"] if why and why != NO_OPERATORS)
+    doubt = next(blind, None) or _missing(analysis)
     if not doubt and not abs(replayed.ns - measured.ns) < _MAX_ERROR * measured.ns:
         doubt = (
             f"replayed unchanged it takes {duration(replayed.ns)}, which is over "
@@ -62,8 +64,9 @@ def _missing(analysis: Analysis) -> str | None:
     """Return what the recording lacks, if it lacks much of the device's work or its launches."""
     shares, attribution = analysis[SHARES], analysis.attribution
     timeline, lanes = attribution.timeline, analysis[GRAPH].lanes
-    if shares["unrecorded"] > _MAX_UNRECORDED * (total := sum(shares.values())):
-        part = share(shares["unrecorded"], total)
+    unrecorded, total = shares["unrecorded"] - awaiting_ns(analysis), sum(shares.values())
+    if unrecorded > _MAX_UNRECORDED * total:
+        part = share(unrecorded, total)
         return f"for {part} of the time the device ran work that is not in it"
     has_work = timeline.has_work(named(timeline, timeline.rows(Kind.LAUNCH), "Launch"))
     # The last launches' work may only have ended after the recording did.

@@ -18,7 +18,7 @@ from truelap.analysis.replay.graph import GRAPH, Alteration, Graph
 from truelap.analysis.replay.links import Why
 from truelap.analysis.replay.pace import STOPWATCH
 from truelap.analysis.tables.budget import SHARES
-from truelap.analysis.tables.operators import row_names
+from truelap.analysis.tables.operators import in_words, row_names
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import NONE, IntervalSet, Ints, covered_before, ranges
 from truelap.model.kinds import Kind
@@ -28,8 +28,8 @@ GAPS, UNRECORDED, NOT_RECORDED = "[gaps before kernels]", "[unrecorded work]", "
 
 _MAX_SLICES, _SAMPLES = 500_000, 100_000
 """Host time that is cut finer than this is named by evenly spaced samples."""
-_GAP, _EARLIER = -10, -11
-"""Owners, beyond those of `attribution`: an idle device, and a rank not yet recorded."""
+_GAP, _UNSEEN = -10, -11
+"""Owners, beyond those of `attribution`: an idle device, and time outside what was recorded."""
 _PIECES = pl.Schema(
     {"name": pl.Categorical(), "on_device": pl.Boolean()}
     | dict.fromkeys(("start_ns", "end_ns", "steady_ns"), pl.Int64())
@@ -59,11 +59,12 @@ def _in_part(analysis: Analysis, walker: "_Walker", part: int) -> Iterator[pl.Da
     steady = np.flatnonzero(stopwatch.is_steady & in_part)
     ends = [stopwatch.completing_node(step, time) for step in steady[-1:]]
     in_steps = IntervalSet.of(steps.begun[steady], steps.complete[steady])
-    since = int(stopwatch.extents(time)[0][part])
-    for node in (*ends, stopwatch.last_node(part, time)):
+    since, part_end = (int(it[part]) for it in stopwatch.extents(time))
+    legs = [(node, round(time[node])) for node in ends]
+    for node, until in (*legs, (stopwatch.last_node(part, time), part_end)):
         row, end = _pieces(analysis, *walker.runs_to(node, since))
-        edges = np.append(since, end)
-        since, track = round(time[node]), graph.track[node]
+        row, edges = np.append(row, _UNSEEN), np.concatenate(([since], end, [until]))
+        since, track = until, graph.track[node]
         np.maximum.accumulate(np.minimum(edges, since, out=edges), out=edges)
         kept = np.flatnonzero(edges[1:] > edges[:-1])
         row, edges = row[kept], np.append(edges[kept], since)
@@ -131,7 +132,7 @@ def _pieces(analysis: Analysis, first: Ints, last: Ints, shift: Ints) -> tuple[I
     # Another rank's recording may have begun after the path did.
     earlier = (
         np.array([-1]),
-        np.where(first[:1] < hosts, _EARLIER, _GAP),
+        np.where(first[:1] < hosts, _UNSEEN, _GAP),
         time[first[:1]] + shift[0],
     )
     run, owners, ends = (np.concatenate(it) for it in zip(earlier, on_host, on_device, strict=True))
@@ -150,6 +151,20 @@ def _slices(analysis: Analysis) -> HostSlices:
     slices = analysis.attribution.slices
     is_many = len(slices.owner) > _MAX_SLICES
     return slices.sampled(analysis[WALL_NS] // _SAMPLES + 1) if is_many else slices
+
+
+def host_share(analysis: Analysis) -> float:
+    """Return the host's part of the critical path of the steady steps, or else of the whole."""
+    rows = steady_path(analysis).filter(~pl.col("name").is_in([UNRECORDED, NOT_RECORDED]))
+    return int(rows.filter(side="host")["ns"].sum()) / (int(rows["ns"].sum()) or 1)
+
+
+def steady_path(analysis: Analysis) -> pl.DataFrame:
+    """Return each `name` in words, with its `ns` on the path in the steady steps, if any."""
+    rows = analysis[PATH_TIMES]
+    ns = pl.col("steady_ns" if rows["steady_ns"].sum() else "ns").sum()
+    rows = rows.group_by(in_words(pl.col("name")), "side").agg(ns=ns)
+    return largest_first(rows.filter(pl.col("ns") > 0), "ns")
 
 
 def _path_times(analysis: Analysis) -> pl.DataFrame:

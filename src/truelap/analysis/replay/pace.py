@@ -11,6 +11,7 @@ from truelap.analysis.replay.graph import GRAPH
 from truelap.analysis.tables.budget import STEADY_TIMES
 from truelap.base.intervals import NONE, Ints, Mask, extents
 from truelap.base.longest_paths import Floats
+from truelap.model.kinds import RUNTIME_CALLS, Kind
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,25 @@ class Stopwatch:
         is_last = (np.diff(step, append=NONE) != 0) | np.roll(lanes.is_first, -1)
         last = np.flatnonzero(is_last & (step != NONE))
         self._ends = np.append(self._left, graph.starts[last] + 1)
+        """The nodes that can complete a step: the host leaving it, and its work ending."""
         self._step_of_end = np.append(np.arange(len(steps)), step[last])
         self._freed_by = self._entered.copy()
+        """The node from which a first step counts: its first work, if the device was still busy."""
         for first in np.flatnonzero(steps.is_first & (steps.begun > steps.start)):
             own = np.flatnonzero(step == first)
             self._freed_by[first] = graph.starts[own[lanes.start[own].argmin()]]
-        self._edges = np.flatnonzero(graph.is_first | np.roll(graph.is_first, -1))
-        self._edges = self._edges[self._edges < len(graph.track)]
+        lane_ends = np.flatnonzero(
+            (graph.is_first | np.roll(graph.is_first, -1))[: len(graph.track)]
+        )
+        is_working = ~timeline.has_role("helper")
+        is_working[timeline.track[timeline.rows(Kind.OPERATOR, *RUNTIME_CALLS)]] = True
+        self._lane_ends = lane_ends[is_working[graph.track[lane_ends]]]
+        # A runtime's bookkeeping threads follow the program by edges that no trace records. So
+        # they hold nothing up, and only add the time by which they outlasted it.
+        self._margins = np.subtract(
+            self._extents_of(lane_ends, graph.recorded),
+            self._extents_of(self._lane_ends, graph.recorded),
+        )
         self.parts = self._leading_parts()
         """The parts that make up each rank's wall time, with their `rank`, longest rank first."""
 
@@ -84,17 +97,22 @@ class Stopwatch:
         return int(ends[time[ends].argmax()])
 
     def last_node(self, part: int, time: Floats) -> int:
-        """Return the last node of a part."""
-        nodes = self._edges[self._graph.timeline.part[self._graph.track[self._edges]] == part]
+        """Return the last node of a part's work."""
+        nodes, graph = self._lane_ends, self._graph
+        nodes = nodes[graph.timeline.part[graph.track[nodes]] == part]
         return int(nodes[time[nodes].argmax()])
 
     def extents(self, time: Floats) -> tuple[Ints, Ints]:
-        """Return the times of each part's first and last nodes."""
-        part = self._graph.timeline.part
-        times = time[self._edges].round().astype(np.int64)
-        return extents(part[self._graph.track[self._edges]], times, times, part.max(initial=-1) + 1)
+        """Return when each part begins and ends."""
+        first, last = self._margins + self._extents_of(self._lane_ends, time)
+        return first, last
+
+    def _extents_of(self, nodes: Ints, time: Floats) -> tuple[Ints, Ints]:
+        part, times = self._graph.timeline.part, time[nodes].round().astype(np.int64)
+        return extents(part[self._graph.track[nodes]], times, times, part.max(initial=-1) + 1)
 
     def _elapsed(self, time: Floats) -> Floats:
+        """Return each step's time, from the previous step's completion to its own."""
         steps, complete = self._steps, time[self._left]
         np.maximum.at(complete, self._step_of_end, time[self._ends])
         for stretch in np.split(complete, np.flatnonzero(steps.is_first)):

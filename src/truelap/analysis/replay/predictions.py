@@ -13,12 +13,13 @@ from truelap.analysis.core.classes import COMMUNICATION
 from truelap.analysis.replay.baseline import BASELINE, Baseline, replay_with
 from truelap.analysis.replay.change import Change
 from truelap.analysis.replay.changes import alteration_of
+from truelap.analysis.replay.critical_path import steady_path
 from truelap.analysis.replay.graph import GRAPH, Alteration
 from truelap.analysis.replay.links import Why
 from truelap.analysis.replay.pace import Pace
 from truelap.analysis.tables.budget import BOUND, SHARES, bound_of
 from truelap.analysis.tables.devices import CLASS_TIMES, WORK_CLASSES
-from truelap.analysis.tables.operators import OPS
+from truelap.analysis.tables.operators import OPS, PYTHON
 from truelap.base.intervals import Ints
 from truelap.base.longest_paths import Floats
 from truelap.base.units import duration
@@ -91,6 +92,13 @@ def _usual_changes(analysis: Analysis) -> Iterator[Change]:
         ~pl.col("name").str.contains(_NOT_TO_SCALE),
     )
     yield from (Change({name: 0.5}) for name in largest["name"].head(_TOP))
+    # A device's classes say nothing of the Python that may keep it waiting.
+    name, path = pl.col("name"), steady_path(analysis)
+    is_python = name == f"[{PYTHON}]"
+    if analysis[CLASS_TIMES].height:
+        is_python |= name.str.starts_with("[in ")
+    python = path.filter(is_python, 5 * pl.col("ns") >= pl.sum("ns"))
+    yield from (Change({name: 0.5}) for name in python["name"].head(1))
 
 
 def _removable(analysis: Analysis) -> list[str]:

@@ -28,6 +28,7 @@ from truelap.model.kinds import COMPILE, SCOPES, Kind
 
 PARTS = ("compute", "communication", "transfer", "queued", "unrecorded", "input", "compile", "host")
 STARVED = PARTS[-3:]
+NO_OPERATORS = "it has no operators"
 
 _COMPUTE_BOUND = 0.7
 _MIN_KNOWN = 0.25
@@ -126,6 +127,23 @@ def _model_runs(timeline: Timeline) -> Ints:
     return named(timeline, timeline.rows(*SCOPES), f"^{MODEL_RUN}$|^unprofiled runs of ")
 
 
+def _awaiting_devices(analysis: Analysis) -> dict[int | None, IntervalSet]:
+    """Return the part of each device's unrecorded time in which it awaited another device."""
+    timeline, streams = analysis.attribution.timeline, analysis.attribution.streams
+    by_device = analysis[PARTS_BY_DEVICE]
+    found = dict.fromkeys(by_device, IntervalSet.empty())
+    for number in by_device if len(by_device) > 1 else ():
+        is_own = streams.device[streams.timed] == number
+        work, others = streams.timed[is_own], streams.timed[~is_own]
+        work = work[np.isin(streams.held_by[work], others)]
+        since = np.maximum(streams.returned[work], streams.end_of(streams.previous[work]))
+        until = np.maximum(streams.end[streams.held_by[work]], since)
+        stalls = (timeline.part_to_recorded(it, streams.track[work]) for it in (since, until))
+        busy = recorded_times(timeline, timeline.work[others])
+        found[number] = IntervalSet.of(*stalls) & busy & by_device[number]["unrecorded"]
+    return found
+
+
 def why_blind(analysis: Analysis) -> str | None:
     """Return why a recording with no timed device work cannot say what limits it, if it cannot."""
     timeline = analysis.attribution.timeline
@@ -138,8 +156,8 @@ def why_blind(analysis: Analysis) -> str | None:
     if len(timeline.rows(Kind.LAUNCH)) or len(on_a_gpu) or is_enqueue_only:
         return "a device was in use, and none of its work was recorded"
     if not len(timeline.rows(Kind.OPERATOR)) + len(_model_runs(timeline)):
-        return "it has no operators"
-    return None
+        return NO_OPERATORS
+    return None if analysis[WALL].ns else "its events take no time"
 
 
 def _steady(analysis: Analysis) -> Steady:
@@ -181,9 +199,15 @@ def _steady_table(analysis: Analysis) -> pl.DataFrame:
     steady = analysis[STEADY]
     median = round(np.median(steady.step_ns)) if len(steady.step_ns) else None
     times = (times.ns for times in steady.parts.values())
-    row = (steady.device, len(steady.step_ns), median, why_blind(analysis), *times)
+    awaiting = steady.parts["unrecorded"] & analysis[AWAITING_DEVICES][steady.device]
+    row = (steady.device, len(steady.step_ns), median, why_blind(analysis), *times, awaiting.ns)
     schema = {"device": int, "steps": int, "step_ns": int, "blind": str, **_PART_COLUMNS}
-    return pl.DataFrame([row], schema, orient="row")
+    return pl.DataFrame([row], schema | {"awaiting_ns": int}, orient="row")
+
+
+def awaiting_ns(analysis: Analysis) -> int:
+    """Return how much of the `SHARES`' unrecorded time was spent awaiting another device."""
+    return int(analysis[STEADY_TIMES]["awaiting_ns"].sum())
 
 
 def _shares(analysis: Analysis) -> dict[str, int]:
@@ -192,9 +216,10 @@ def _shares(analysis: Analysis) -> dict[str, int]:
 
 
 PARTS_BY_DEVICE = Table("parts", _parts_by_device)
+AWAITING_DEVICES = Table("awaiting_devices", _awaiting_devices)
 STEADY = Table("steady", _steady)
 STEADY_TIMES = Table("steady_times", _steady_table, merge=keep_by_rank, cached=True)
-"""One row for each rank: `Steady` in figures, with the median step."""
+"""One row for each rank: `Steady` in figures, with the median step and `AWAITING_DEVICES`."""
 SHARES = Table(
     "shares",
     _shares,

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Table
-from truelap.analysis.tables.budget import BUDGET
+from truelap.analysis.tables.budget import AWAITING_DEVICES, PARTS_BY_DEVICE
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.analysis.tables.waits import IS_UNEXPLAINED, WAITS, waiter
 from truelap.base.intervals import NONE
@@ -39,11 +39,12 @@ def _caveats(analysis: Analysis) -> Iterator[Note]:
         yield Note(
             "launch-not-recorded",
             f"No launch was recorded for {counted(orphans, 'piece')} of device work, as "
-            "happens to work queued before a trace begins. Its operator is [launch not recorded].",
+            "happens to work queued before a trace begins. It counts under [launch not recorded].",
         )
     unexplained = int(waits["unexplained_ns"].sum())
-    unrecorded = int(
-        analysis[BUDGET].drop_nulls("device")["unrecorded_ns"].to_numpy().max(initial=0)
+    unrecorded = max(
+        0 if device is None else parts["unrecorded"].ns - analysis[AWAITING_DEVICES][device].ns
+        for device, parts in analysis[PARTS_BY_DEVICE].items()
     )
     if 100 * unrecorded > analysis[WALL_NS]:
         yield Note(

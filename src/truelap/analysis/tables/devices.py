@@ -13,7 +13,11 @@ from truelap.analysis.tables.operators import CALLS, MAX, MEDIAN, merge_view, ro
 from truelap.analysis.tables.steps import PHASE_TIMES
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import Ints, among, covered_by_group, sum_by
+from truelap.base.names import kernel_labels
 from truelap.model.kinds import TIMED_WORK, Kind
+
+LABEL_WIDTH, NARROW_LABEL_WIDTH = 78, 44
+"""How long a kernel's short name may be: in the table of device work, and on the critical path."""
 
 _LENGTH = pl.col("end_ns") - pl.col("start_ns")
 
@@ -84,6 +88,12 @@ def _kernel_table(attribution: Attribution) -> pl.DataFrame:
     )
     launchers = work.group_by("name", "op").agg(ns=pl.sum("device_ns"))
     return _with_launchers(table.cast({"name": pl.String, "kind": pl.String}), launchers)
+
+
+def labels_of(analysis: Analysis, width: int) -> dict[str, str]:
+    """Return each kernel's short name. A `#2` means the same kernel in every table and order."""
+    names = analysis[KERNELS]["name"]
+    return dict(zip(names, kernel_labels(names, width), strict=True))
 
 
 def _with_launchers(table: pl.DataFrame, launchers: pl.DataFrame) -> pl.DataFrame:

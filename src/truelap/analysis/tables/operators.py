@@ -15,6 +15,7 @@ from truelap.base.intervals import Ints
 from truelap.model.kinds import MARKS, RUNTIME_CALLS, Kind
 from truelap.model.recording import codes, interned, renamed
 
+PYTHON = "Python outside operators"
 OUTSIDE_OPERATORS = "[outside operators]"
 WAITING_FOR_BACKWARD = "[waiting for backward]"
 LAUNCH_NOT_RECORDED = "[launch not recorded]"
@@ -123,6 +124,12 @@ def row_names(timeline: Timeline, owners: Ints) -> pl.Series:
         places = np.flatnonzero(intervals.among(kind, kinds))
         offer(places, renamed(names.gather(owners[places]), bracket))
     return pl.concat(choices).gather(choice.astype(np.uint32))
+
+
+def in_words(name: pl.Expr) -> pl.Expr:
+    """Return the names of rows, with the bracketed ones that stand for a cause in plain words."""
+    name = name.str.replace(r"^\[(outside operators|in ProfilerStep)\]$", f"[{PYTHON}]")
+    return name.str.replace(r"^\[in enumerate\(Data.*", "[loading data]")
 
 
 def without_step_number(name: str) -> str:

@@ -8,18 +8,19 @@ import polars as pl
 
 from truelap.analysis.catalogue import VIEWS, rows_of
 from truelap.analysis.core.analysis import Analysis, Column
-from truelap.analysis.findings.host_activity import PYTHON
 from truelap.analysis.tables.budget import BOUND
+from truelap.analysis.tables.devices import LABEL_WIDTH, labels_of
 from truelap.analysis.tables.operators import (
     LAUNCH_NOT_RECORDED,
     TOTAL_NS,
     WAITING_FOR_BACKWARD,
+    in_words,
     merge_view,
 )
 from truelap.analysis.tables.waits import WAITS, whole_stack
 from truelap.analysis.verdict import has_device
 from truelap.analysis.view import View
-from truelap.base.names import kernel_labels, path_end, short_name, short_path
+from truelap.base.names import path_end, short_name, short_path
 from truelap.base.units import counted, duration
 from truelap.base.units import share as percentage
 from truelap.model.kinds import OWN_WAIT
@@ -30,7 +31,6 @@ _TOP = 15
 _BRIEF_OPERATORS, _BRIEF_KERNELS = 6, 5
 _DEVICE_IS_THE_LIMIT = ("compute", "transfer")
 _ARTEFACTS = (WAITING_FOR_BACKWARD, LAUNCH_NOT_RECORDED, f"[{OWN_WAIT}]")
-_LABEL_WIDTH = 78
 _TOP_WAITS = 5
 _TOP_CAUSES = 3
 
@@ -46,8 +46,9 @@ def display_records(analysis: Analysis, by: str, rows: pl.DataFrame) -> list[dic
     lead, total = VIEWS[by].columns[1].key, share_base(analysis, by, rows)
     records = rows.to_dicts()
     if by == "kernel":
-        for record, label in zip(records, kernel_labels(rows["name"], _LABEL_WIDTH), strict=True):
-            record |= {"label": label, "launchers": _launchers(record)}
+        labels = labels_of(analysis, LABEL_WIDTH)
+        for record in records:
+            record |= {"label": labels[record["name"]], "launchers": _launchers(record)}
     for record in records:
         counts_twice = record["name"] == WAITING_FOR_BACKWARD
         record["share"] = None if counts_twice else record[lead] / (total or 1)
@@ -98,12 +99,6 @@ def main_blocks(
             footer=f"{left_out} (--top 0 shows them)." if rest.height else "",
         )
     ]
-
-
-def in_words(name: pl.Expr) -> pl.Expr:
-    """Return the names of rows, with the bracketed ones that stand for a cause in plain words."""
-    name = name.str.replace(r"^\[(outside operators|in ProfilerStep)\]$", f"[{PYTHON}]")
-    return name.str.replace(r"^\[in enumerate\(Data.*", "[loading data]")
 
 
 def _without_artefacts(ops: pl.DataFrame) -> pl.DataFrame:
