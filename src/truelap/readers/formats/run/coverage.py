@@ -15,7 +15,7 @@ _MIN_WINDOW_NS = 2 * 10**9
 _MAX_LISTED = 4
 _WHERE = {
     "start": ", warm-up included.",
-    "loop": ". They miss the set-up, and the loop up to its first step or backward pass.",
+    "loop": ". They miss the set-up, and perhaps the loop's first step.",
     "later": ", leaving out its start.",
     "asked": ".",
 }
