@@ -48,13 +48,20 @@ def test_an_upload_outside_a_loop_is_only_noted(statement):
 @pytest.mark.parametrize("statement", [*SYNCS, *UPLOADS, *NO_SYNCS])
 def test_the_rules_agree_with_cuda(statement):
     exec(statement, namespace())  # A library's first call may wait while it sets itself up.
-    operands = namespace()
+    torch.cuda.synchronize()
+    operands, earlier_work = namespace(), torch.cuda.Event()
+    torch.cuda._sleep(500_000_000)  # In cycles: a quarter of a second or more.
+    earlier_work.record()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
             exec(statement, operands)
+            # The debug mode sees only PyTorch's own waits. `unique(dim=0)` waits inside Thrust.
+            outlasted_earlier_work = earlier_work.query()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    waited = any("called a synchronizing" in str(warning.message) for warning in caught)
+    torch.cuda.synchronize()
+    warned = any("called a synchronizing" in str(warning.message) for warning in caught)
+    waited = warned or outlasted_earlier_work
     assert waited == bool(twice(statement)) == (statement not in NO_SYNCS)
