@@ -308,4 +308,5 @@ def test_cuda_is_chosen_where_there_is_one():
         pytest.skip("needs onnxruntime-gpu")
     data = truelap.profile_onnx(mlp(), runs=5).to_dict()
     assert (data["onnx"]["providers"][0], data["onnx"]["io_binding"]) == (CUDA, True)
-    assert data["device_work"]["kernel"]["count"] or "enqueue-only" in notes_of(data)
+    assert data["device_work"]["kernel"]["count"] or "launch-blocking" in notes_of(data)
+    assert "enqueue-only" not in notes_of(data)

@@ -23,6 +23,7 @@ from truelap.model.recording import Recording
 from truelap.onnx.child_process import STAGES, measure_in_worker
 from truelap.onnx.inputs.user_inputs import read_inputs
 from truelap.onnx.job import Job, Measured, batch_sizes, model_file, whole_number
+from truelap.onnx.kernel_times import lacks_kernel_times, with_kernel_times
 from truelap.readers.paths import PathLike
 from truelap.readers.trace import read_trace
 from truelap.render.progress import progress_bar
@@ -82,7 +83,10 @@ def profile_onnx(
         )
         if session_options is None:
             with progress_bar("Running the model", len(STAGES)) as advance:
-                measured = measure_in_worker(job, advance)
+                measured = measure_in_worker(job, advance, {})
+            if lacks_kernel_times(job, measured):
+                with progress_bar("Profiling its kernels", len(STAGES)) as advance:
+                    measured = with_kernel_times(job, measured, advance)
         else:
             from truelap.onnx.measure import measure
 
@@ -111,7 +115,8 @@ def _providers(given: Any) -> dict[str, dict[str, str]]:
 
 def _recording_of(job: Job, measured: Measured) -> Recording:
     """Return a measurement's recording, read by the same reader as any ONNX Runtime profile."""
-    recording = read_trace(job.folder / "profile.json").with_rank(0).with_notes(*measured.notes)
+    recording = read_trace(job.folder / "profile.json").with_rank(0)
+    recording = recording.with_notes(*measured.notes, *measured.profile_notes)
     tables = dict(recording.tables)
     if failures := [unavailable(name, why).row() for name, why in measured.unavailable.items()]:
         rows = [pl.DataFrame(failures), tables.get(CALLS, pl.DataFrame())]

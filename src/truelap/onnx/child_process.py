@@ -7,7 +7,7 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -22,13 +22,18 @@ STAGES = ("reading", "creating", "running", "timing", "profiling")
 _MAX_CAUSE_LENGTH = 300
 
 
-def measure_in_worker(job: Job, advance: Callable[[float], None]) -> Measured:
+def measure_in_worker(
+    job: Job, advance: Callable[[float], None], variables: Mapping[str, str]
+) -> Measured:
     """Measure a job in a worker, calling `advance` with the number of `STAGES` just finished."""
     try:
         call = pickle.dumps(partial(_work, job))
     except (AttributeError, TypeError, pickle.PicklingError) as error:
         raise TruelapError(f"an input is no plain data ({error}); give NumPy arrays") from error
-    with running_worker(call, {"ORT_DISABLE_TELEMETRY": "1"}, job.folder / "log") as worker:
+    for earlier in ("stage", "answer"):
+        (job.folder / earlier).unlink(missing_ok=True)
+    variables = {**variables, "ORT_DISABLE_TELEMETRY": "1"}
+    with running_worker(call, variables, job.folder / "log") as worker:
         finished = 0
         while not has_ended(worker):
             stage = _read(job.folder / "stage").partition(" ")[0]

@@ -15,6 +15,7 @@ LEVELS = {"disable": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 """ONNX Runtime's levels of graph optimisation."""
 
 _IN_MEMORY_NAME = "model-in-memory.onnx"
+_GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable", "enable_hip_graph")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +56,23 @@ class Measured:
 
     figures: dict[str, Any]
     notes: list[Note]
+    profile_notes: list[Note]
+    """The notes that are about the profiled session alone."""
     main_nodes: Mapping[str, int]
     """How many nodes of each type the main graph had before it was optimised."""
     unavailable: Mapping[str, str]
+
+
+def without_graphs(providers: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
+    """Return providers' options, less those that switch on the capture and replay of a graph."""
+    return {
+        name: {
+            key: value
+            for key, value in options.items()
+            if not (key in _GRAPH_OPTIONS and value.lower() in ("1", "true"))
+        }
+        for name, options in providers.items()
+    }
 
 
 def whole_number(value: Any, what: str, least: int = 1) -> int:

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,11 @@ _MIN_SLOW_RUNS, _MIN_RUNS, _MAX_RUNS = 3, 5, 100
 _MIN_RUNS_TO_WARM_UP = 4
 _SLOW_NS = 1_000_000_000
 _STALL_SLACK = 0.25
+_GRAPH_NOTE = Note(
+    "graph",
+    "Latency is that of replaying a captured graph. A replay has no nodes, so those were "
+    "profiled with the graph switched off.",
+)
 
 
 @dataclass(frozen=True)
@@ -74,17 +80,19 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
     level = int(session.get_session_options().graph_optimization_level)
     try:
         announce(f"timing it on {describe_feeds(feeds)}")
-        if first_run_ns is None:
+        if first_run_ns is None or runtime.wants_graph:
             # The search has warmed that session up, so a true first run needs a new one.
             del session
-            session = runtime.session()
-            first_run_ns = Runner(session, feeds).run()
-        runner = Runner(session, feeds)
+            session, first_run_ns = None if runtime.wants_graph else runtime.session(), None
+        runner_for = runtime.graph_runner if runtime.wants_graph else partial(Runner, session)
+        runner = runner_for(feeds)
+        if first_run_ns is None:
+            first_run_ns = runner.run()
         rows = [_latency(runner, first_run_ns, job.runs, inputs.sizes.batch(dims))]
         is_bound = runner.is_bound
         del runner
-        rows += _time_other_batches(job, session, inputs, choice, announce, notes)
-        del session
+        rows += _time_other_batches(job, runner_for, inputs, choice, announce, notes)
+        del session, runner_for
         announce(f"profiling it on {describe_feeds(feeds)}")
         profiled = _profile(runtime, graph, feeds, rows[0]["runs"], job.folder)
     except TruelapError:
@@ -98,6 +106,7 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
         providers=loaded,
         unavailable=runtime.unavailable,
         left_out=profiled.left_out,
+        launches_block=sessions.launches_block(),
         reasons=runtime.why_on_cpu(loaded, level) if fell_back else {},
     )
     with profiled.file.open("rb") as events:
@@ -125,17 +134,24 @@ def _measure(job: Job, graph: Graph, announce: Announce, options: Any) -> Measur
         "inflation": profiled_ns / max(rows[0]["median_ns"], 1),
         "batches": rows,
     }
-    notes += _profile_notes(profiled, rows[0]["runs"], figures["inflation"])
-    return Measured(figures, notes, graph.main_nodes, runtime.unavailable)
+    if runtime.wants_graph:
+        notes.append(_GRAPH_NOTE)
+    profile_notes = list(_profile_notes(profiled, rows[0]["runs"], figures["inflation"]))
+    return Measured(figures, notes, profile_notes, graph.main_nodes, runtime.unavailable)
 
 
 def _time_other_batches(
-    job: Job, session: Any, inputs: Inputs, choice: Choice, announce: Announce, notes: list[Note]
+    job: Job,
+    runner_for: Callable[[Sequence[Feed]], Runner],
+    inputs: Inputs,
+    choice: Choice,
+    announce: Announce,
+    notes: list[Note],
 ) -> Iterator[dict[str, Any]]:
     for batch in job.batches[1:] if inputs.sizes.has_free_batch else ():
         announce(f"timing it at batch {batch}")
         try:
-            runner = Runner(session, inputs.feeds(choice._replace(batch=batch)))
+            runner = runner_for(inputs.feeds(choice._replace(batch=batch)))
             yield _latency(runner, runner.run(), job.runs, batch)
         except Exception as error:
             cause = describe_failure(error)

@@ -18,7 +18,7 @@ from truelap.errors import TruelapError
 from truelap.model.onnx.sessions import CPU, accelerators, short_provider
 from truelap.onnx.inputs.graph import Graph
 from truelap.onnx.inputs.values import Feed
-from truelap.onnx.job import LEVELS, Job
+from truelap.onnx.job import LEVELS, Job, without_graphs
 
 _DEFAULT_PROVIDERS = ("CUDA", "ROCM", "Dml", "CANN", "WebGpu", "CoreML", "OpenVINO")
 """In order of preference. TensorRT, MIGraphX and the like can build for minutes."""
@@ -88,14 +88,33 @@ class Runtime:
             )
         return session, ns
 
-    def session(self, **settings: Any) -> Any:
-        """Return a new session. Each keyword sets that attribute of its `SessionOptions`."""
+    @property
+    def wants_graph(self) -> bool:
+        """Whether the user has asked a provider to replay a graph."""
+        return self.providers != without_graphs(self.providers)
+
+    def graph_runner(self, feeds: Sequence[Feed]) -> "Runner":
+        """Return a runner that replays a graph. That is tied to its buffers, so to one session."""
+        runner = Runner(self.session(with_graph=True), feeds, keeps_outputs=True)
+        if not runner.is_bound:
+            raise TruelapError(
+                "a graph can be replayed only if every input and output is a tensor that the "
+                "device can hold; leave out the provider's graph option"
+            )
+        return runner
+
+    def session(self, *, with_graph: bool = False, **settings: Any) -> Any:
+        """Return a new session. Each other keyword sets that attribute of its `SessionOptions`.
+
+        A replay ignores its inputs and runs no node, so by default graphs are off.
+        """
+        providers = self.providers if with_graph else without_graphs(self.providers)
         with self._session_options(settings) as options:
             try:
                 return onnxruntime.InferenceSession(
                     str(self._job.path),
                     options,
-                    providers=list(self.providers.items()) or None,
+                    providers=list(providers.items()) or None,
                     enable_fallback=0,
                 )
             except Exception as error:
@@ -110,7 +129,7 @@ class Runtime:
 
     def why_on_cpu(self, loaded: list[str], level: int) -> dict[str, str]:
         """Return the runtime's reasons for the nodes that it leaves on the CPU."""
-        providers = {name: self.providers.get(name, {}) for name in loaded}
+        providers = without_graphs({name: self.providers.get(name, {}) for name in loaded})
         plugins = plugin_libraries(onnxruntime)
         return self._explainer.why_on_cpu(str(self._job.path), providers, level, plugins)
 
@@ -149,8 +168,9 @@ class Runtime:
 class Runner:
     """A session with its inputs. It uses IO binding where types allow, so no run copies them."""
 
-    def __init__(self, session: Any, feeds: Sequence[Feed]) -> None:
-        self._session = session
+    def __init__(self, session: Any, feeds: Sequence[Feed], *, keeps_outputs: bool = False) -> None:
+        """With `keeps_outputs`, every run writes to the buffers of the first, as a graph must."""
+        self._session, self._keeps_outputs, self._has_run = session, keeps_outputs, False
         self._values = {feed.port.name: feed.value for feed in feeds}
         self._outputs = [output.name for output in session.get_outputs()]
         provider = session.get_providers()[0]
@@ -176,9 +196,11 @@ class Runner:
             self._results = results
             return ns
         # An output that stayed bound would have to keep its shape from run to run.
-        binding.clear_binding_outputs()
-        for name in self._outputs:
-            binding.bind_output(name, *self._output_device)
+        if not (self._keeps_outputs and self._has_run):
+            binding.clear_binding_outputs()
+            for name in self._outputs:
+                binding.bind_output(name, *self._output_device)
+        self._has_run = True
         start = time.perf_counter_ns()
         session.run_with_iobinding(binding, options)
         binding.synchronize_outputs()

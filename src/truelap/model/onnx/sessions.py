@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import statistics
 import time
@@ -16,6 +17,9 @@ from truelap.model.notes import Note
 
 SYSTEM = "ONNX Runtime"
 CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+LAUNCH_BLOCKING = "CUDA_LAUNCH_BLOCKING"
+"""The variable that makes each CUDA launch wait for its kernel, if it is 1 as CUDA starts."""
 UNNAMED = "an ONNX model"
 """What a model that came as bytes is called."""
 
@@ -30,6 +34,9 @@ INFO_EVENT = "truelap.onnx_session"
 
 UNPROFILED = "Unprofiled"
 """The category of the events that truelap writes for what the runtime's profiler did not see."""
+
+OWN_WORK = "truelap"
+"""The name of such an event that is truelap's own work, and not the program's."""
 
 EVENT_BUDGET = 200_000
 """The most events for one session. The runtime holds about 2 kB for each, and stops at 1M."""
@@ -47,6 +54,7 @@ DEEMED_FASTER = "deemed faster"
 
 _SUFFIX = "ExecutionProvider"
 _NO_ACCELERATOR = {"CPU", "Azure"}
+_ON_CUDA = {"CUDA", "Tensorrt", "NvTensorRTRTX"}
 _SYNCHRONOUS = {"ACL", "ArmNN", "CoreML", "Dnnl", "Nnapi", "OpenVINO", "QNN", "VitisAI", "Xnnpack"}
 
 Tensor = tuple[str, list[int]]
@@ -73,6 +81,8 @@ class SessionInfo:
     reasons: dict[str, str] = field(default_factory=dict)
     """Why the runtime left a node on the CPU, by `node NAME` or else `op TYPE`."""
     source: str | None = None
+    launches_block: bool = False
+    """Whether it ran under `LAUNCH_BLOCKING`, so that a CUDA node's time includes its kernels."""
     since_ns: int | None = None
     """In a live program: when the window opened. Everything from then on counts.
 
@@ -111,13 +121,28 @@ def unavailable(provider: str, reason: str, source: str | None = None) -> Calls:
     )
 
 
-def enqueue_only(provider: str) -> Note:
-    """Return the note on an asynchronous provider that wrote no device events."""
+def launches_block() -> bool:
+    """Return whether this process runs under `LAUNCH_BLOCKING`."""
+    return os.environ.get(LAUNCH_BLOCKING) == "1"
+
+
+def enqueue_notes(providers: Iterable[str], info: SessionInfo) -> list[Note]:
+    """Return a note for each provider whose node times, without device events, lack its work."""
+    return [
+        _enqueue_only(provider)
+        for provider in asynchronous(providers)
+        if not (info.launches_block and short_provider(provider) in _ON_CUDA)
+    ]
+
+
+def _enqueue_only(provider: str) -> Note:
+    remedy = f" Under {LAUNCH_BLOCKING}=1, each node's time includes its kernels."
     return Note(
         "enqueue-only",
         f"The profile has no device events, so the times of nodes on {short_provider(provider)} "
         "are only enqueue times. Their work shows up as waiting, in MemcpyToHost and in "
-        "[wait for outputs], so a fallback's copies seem to cost more than they do.",
+        "[wait for outputs], so a fallback's copies seem to cost more than they do."
+        + (remedy if short_provider(provider) in _ON_CUDA else ""),
     )
 
 

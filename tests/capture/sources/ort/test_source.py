@@ -3,6 +3,7 @@ import itertools
 import os
 import textwrap
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import torch
 import truelap
 from support.onnx_models import CPU, balances, by_name, loop, mlp, model, notes_of, saved
 from support.programs import cli, profiled
-from truelap.capture.sources.ort import collector, tracked
+from truelap.capture.sources.ort import collector, models, tracked
 from truelap.capture.sources.ort.tracked import size_of
 from truelap.model.onnx import sessions
 
@@ -72,7 +73,51 @@ def test_options_results_and_the_class_are_as_they_were(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_sessions_that_are_freed_remade_or_on_threads_all_count():
+def test_a_model_that_is_loaded_for_each_run_is_named_and_not_profiled_each_time(monkeypatch):
+    sized = []
+    monkeypatch.setattr(models, "size_of", lambda it: sized.append(it) or size_of(it))
+    other = model("(float[2, 64] x) => (float[2, 64] y) { y = Neg(x) }").SerializeToString()
+    with truelap.profile(quiet=True) as profile:
+        for _ in range(30):
+            ran(1, model=bytes(bytearray(MODEL)))
+        ran(1, model=other)
+    data = profile.to_dict()
+    calls = {name: op["calls"] for name, op in by_name(data["ops"]).items()}
+    assert (calls["Softmax"], calls["[in unprofiled runs of an ONNX model]"]) == (3, 27)
+    assert calls["[in session_initialization]"] == 31
+    assert (calls["Neg"], sized) == (1, [MODEL, other])
+    assert f"loaded an ONNX model 30 times, at {__file__}" in notes_of(data)["reloaded"]
+    assert balances(data)
+
+
+def test_sessions_that_are_kept_or_well_used_are_no_reloads():
+    with truelap.profile(quiet=True) as profile:
+        kept = [ran(1) for _ in range(5)]
+        for _ in kept:
+            ran(11)
+    assert softmax_calls(profile) == 5 + 55
+    assert "reloaded" not in notes_of(profile.to_dict())
+
+
+def test_writing_a_profile_is_billed_to_truelap_and_not_to_a_lap(monkeypatch):
+    stop = tracked.TrackedSession.stop
+
+    def slow_stop(self):
+        time.sleep(0.5 * self.is_recording)
+        stop(self)
+
+    monkeypatch.setattr(tracked.TrackedSession, "stop", slow_stop)
+    with truelap.profile(quiet=True) as profile:
+        session = ran(1)
+        with truelap.lap("drop"):
+            del session
+    data = profile.to_dict()
+    assert by_name(data["ops"])["[in truelap]"]["true_ns"] > 0.45e9
+    assert by_name(data["laps"])["drop"]["time_ns"] < 0.4e9
+
+
+def test_sessions_that_are_freed_remade_or_on_threads_all_count(monkeypatch):
+    monkeypatch.setattr(models, "MAX_SHORT_LIVED", 10)
     with truelap.profile(quiet=True) as profile:
         ran(1)
         gc.collect()
@@ -153,6 +198,7 @@ def test_a_loop_is_bounded_by_the_memory_that_it_takes(monkeypatch):
 
 def test_many_sessions_are_bounded_together(monkeypatch):
     monkeypatch.setattr(collector, "MAX_EVENTS", 60)
+    monkeypatch.setattr(models, "MAX_SHORT_LIVED", 10)
     with truelap.profile(quiet=True) as profile:
         for _ in range(6):
             ran(4)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,8 +17,9 @@ from truelap.base.user_code import user_line
 from truelap.capture.process.identity import log
 from truelap.capture.process.patches import Around
 from truelap.capture.source import Source
-from truelap.capture.sources.ort.collector import Collector
+from truelap.capture.sources.ort.collector import CREATION, Collector
 from truelap.capture.sources.ort.explain import Explainer, named_providers, plugin_libraries
+from truelap.capture.sources.ort.models import Model, Models
 from truelap.capture.sources.ort.tracked import TrackedSession, adopt_from_parent
 from truelap.model.fallbacks import CALLS
 from truelap.model.onnx import sessions as onnx
@@ -59,11 +61,12 @@ class OrtSource(Source):
         self._tracked: WeakKeyDictionary[Any, TrackedSession] = WeakKeyDictionary()
         self._errors: WeakKeyDictionary[Any, tuple[list[str], str]] = WeakKeyDictionary()
         self._lock, self._explainer = threading.RLock(), Explainer()
-        self._collector = Collector(self, self._explainer)
+        self._collector, self._models = Collector(self, self._explainer), Models()
 
     def open(self, window: Path) -> None:
         """Have the profiles that end from now on go into this window."""
         if not self.context.options.only:
+            self._models.begin_window()
             self._collector.open(window)
 
     def close(self) -> None:
@@ -88,21 +91,24 @@ class OrtSource(Source):
     def _create(self, original: Around, session: Any, /, *args: Any, **kwargs: Any) -> Any:
         asked = dict(zip(("providers", "provider_options"), args, strict=False)) | kwargs
         with ExitStack() as changes:
-            tracked = self.attempt(self._prepare, session, asked, changes)
+            prepared = self.attempt(self._prepare, session, asked, changes)
+            start_ns = time.time_ns()
             try:
                 result = original(session, *args, **kwargs)
             except Exception as error:
                 # The runtime may now try again without the providers that were asked for.
-                if tracked:
-                    self._errors[session] = (list(tracked.asked), str(error))
+                if prepared:
+                    self._errors[session] = (list(prepared[0].asked), str(error))
                 raise
-        if tracked:
-            self.attempt(self._created, session, tracked)
+        if prepared:
+            self.attempt(self._created, session, *prepared, start_ns)
         return result
 
-    def _prepare(self, session: Any, asked: dict[str, Any], changes: ExitStack) -> TrackedSession:
+    def _prepare(
+        self, session: Any, asked: dict[str, Any], changes: ExitStack
+    ) -> tuple[TrackedSession, Model]:
         if earlier := self._tracked.pop(session, None):
-            earlier.stop()
+            self._collector.end_profile(earlier)
         if (options := session._sess_options) is not None:
             # Another thread may be making a session from the same options, changed as below.
             changes.enter_context(self._lock)
@@ -111,13 +117,17 @@ class OrtSource(Source):
             is_programs_own=bool(options and options.enable_profiling),
         )
         by_options = options and getattr(options, "has_providers", bool)()
-        tracked.wants_operators = not self.context.options.only and self._collector.has_room()
+        model = self._models.of(session)
+        is_wanted = not self.context.options.only and (
+            model.needs_profile or tracked.is_programs_own
+        )
+        tracked.wants_operators = is_wanted and self._collector.has_room()
         tracked.is_sample = self.context.process.is_worker or not tracked.wants_operators
         if tracked.wants_operators or onnx.accelerators(tracked.asked) or by_options:
             tracked.folder = self._new_folder()
             if not tracked.is_programs_own:
                 changes.enter_context(self._profiling(session, tracked.folder))
-        return tracked
+        return tracked, model
 
     @contextmanager
     def _profiling(self, session: Any, folder: Path) -> Iterator[None]:
@@ -134,22 +144,43 @@ class OrtSource(Source):
             if session._sess_options is options:
                 session._sess_options = theirs
 
-    def _created(self, session: Any, tracked: TrackedSession) -> None:
+    def _created(self, session: Any, tracked: TrackedSession, model: Model, start_ns: int) -> None:
+        tracked.start_ns, tracked.created_ns = start_ns, time.time_ns()
+        model.count_load(tracked.created_ns - start_ns)
+        if not tracked.wants_operators:
+            self._collector.add_span(CREATION, start_ns, tracked.created_ns)
+        with self._collector.own_work():
+            self._track(session, tracked, model)
+
+    def _track(self, session: Any, tracked: TrackedSession, model: Model) -> None:
         loaded = list(session.get_providers())
         first_asked, error = self._errors.pop(session, ([], None))
         asked = onnx.accelerators([*first_asked, *tracked.asked])
-        plugins, available = plugin_libraries(self.module), self.module.get_available_providers()
-        info = onnx.SessionInfo(model=_model_name(session), providers=loaded, source=user_line())
+        info = onnx.SessionInfo(
+            model=_model_name(session),
+            providers=loaded,
+            source=user_line(),
+            launches_block=onnx.launches_block(),
+        )
         for name in asked:
             if name not in loaded:
+                available = self.module.get_available_providers()
                 info.unavailable[name] = self._explainer.why_unavailable(name, available, error)
-        tracked.begin(session, info, plugins)
+        tracked.begin(session, info)
+        if tracked.folder:
+            tracked.begin_profile(session, plugin_libraries(self.module), model.size)
+            tracked.when_dropped(session, partial(self.attempt, self._dropped, tracked, model))
         self._collector.add(tracked)
         self._tracked[session] = tracked
         if rows := [onnx.unavailable(*why, info.source).row() for why in info.unavailable.items()]:
             self.context.add_rows(CALLS, rows)
         if self.context.options.verbose:
             self._log(tracked)
+
+    def _dropped(self, tracked: TrackedSession, model: Model) -> None:
+        """Write the profile now, or the session's destructor would in the program's time."""
+        self._collector.end_profile(tracked)
+        model.count_dropped(tracked)
 
     def _run(self, original: Around, session: Any, /, *args: Any, **kwargs: Any) -> Any:
         failed, start = True, time.perf_counter_ns()
@@ -172,7 +203,7 @@ class OrtSource(Source):
             if (tracked := adopt_from_parent(session, self._new_folder)) is None:
                 tracked, providers = TrackedSession({}), session.get_providers()
                 info = onnx.SessionInfo(model=_model_name(session), providers=providers)
-                tracked.begin(session, info, {})
+                tracked.begin(session, info)
                 if not self.context.options.only or onnx.accelerators(providers):
                     self.note_once("older-session", _OLDER_SESSION)
             self._collector.add(tracked)
@@ -212,6 +243,8 @@ class OrtSource(Source):
         if not self.context.process.is_current:
             return
         try:
+            for note in self._models.notes():
+                self.note_once(note.kind, note.message)
             self._collector.finish()
         except Exception as error:
             message = f"Lost the last of {onnx.SYSTEM}'s fallbacks: {error}"

@@ -5,6 +5,8 @@ import json
 import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from truelap.capture.source import Source
 from truelap.capture.sources.ort.explain import Explainer
 from truelap.capture.sources.ort.sample import Sample, Tally
 from truelap.capture.sources.ort.tracked import TrackedSession
+from truelap.devices.overhead import overhead
 from truelap.model.fallbacks import CALLS
 from truelap.model.onnx import sessions as onnx
 
@@ -21,6 +24,9 @@ MAX_SESSIONS, MAX_EVENTS = 200, 3 * onnx.EVENT_BUDGET
 MAX_SPANS, _MAX_SPANS_IN_A_WORKER = 50_000, 5_000
 _EVENT_WEIGHT = 3
 """How many of a window's events one of the runtime's counts as, so the window fills first."""
+_MIN_OWN_WORK_NS = 200_000
+CREATION = "session_initialization"
+"""The runtime's own name for the making of a session."""
 _OWN_PROFILER = (
     "The program profiles an ONNX Runtime session itself, and had not ended that "
     "profile. `truelap report` reads the file that it saves."
@@ -103,7 +109,27 @@ class Collector:
                 self._waiting_events += tracked.events - before
                 self._context.windows.count_events(_EVENT_WEIGHT * (tracked.events - before))
             if tracked.is_full() or self._waiting_events >= MAX_EVENTS:
-                tracked.stop()
+                self.end_profile(tracked)
+
+    def end_profile(self, tracked: TrackedSession) -> None:
+        """Have the runtime write a profile, on a thread of the program's but not in its time."""
+        with self._lock, self.own_work():
+            tracked.stop()
+
+    @contextmanager
+    def own_work(self) -> Iterator[None]:
+        """Keep the block's time out of the program's laps, and give it a row if it is long."""
+        start_ns = time.time_ns()
+        yield
+        end_ns = time.time_ns()
+        overhead.ns += max(end_ns - start_ns, 0)
+        if end_ns - start_ns >= _MIN_OWN_WORK_NS:
+            self.add_span(onnx.OWN_WORK, start_ns, end_ns)
+
+    def add_span(self, name: str, start_ns: int, end_ns: int) -> None:
+        """Give the open window, if any, some of this thread's time that no profile will have."""
+        if window := self._window:
+            window.add_span(name, start_ns, end_ns)
 
     def open(self, folder: Path) -> None:
         """Set the window that profiles go into. Sessions are profiled with or without one."""
@@ -208,8 +234,7 @@ class Collector:
                     onnx.write_profile(events, target, tracked.start_ns, info)
             self._stop_waiting(tracked)
         elif is_new:
-            creation = (tracked.start_ns, tracked.created_ns, tracked.thread)
-            window.add_span("session_initialization", *creation)
+            window.add_span(CREATION, tracked.start_ns, tracked.created_ns, tracked.thread)
 
     def _stop_waiting(self, tracked: TrackedSession) -> None:
         self._waiting.remove(tracked)
@@ -228,8 +253,8 @@ class Collector:
                 tracked.tally.set_sample(sample, reasons)
             used = dict.fromkeys(node.provider for node in nodes if node.provider)
             if not sample.has_device_events:
-                for provider in onnx.asynchronous(used):
-                    self._note(**vars(onnx.enqueue_only(provider)))
+                for note in onnx.enqueue_notes(used, tracked.info):
+                    self._note(note.kind, note.message)
         if tracked.needs_first_runs:
             self._context.add_rows(onnx.FIRST_RUNS, sample.rows(tracked.label))
             with self._lock:

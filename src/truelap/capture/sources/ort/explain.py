@@ -98,8 +98,17 @@ def plugin_libraries(runtime: ModuleType) -> dict[str, str]:
 
 def ran_on_cpu(profile: Path) -> bool:
     """Return whether any node in a profile ran on the CPU."""
+    return _matches(profile, f'"{CPU}"')
+
+
+def has_kernels(profile: Path) -> bool:
+    """Return whether a profile has CUDA's kernels, which takes a build with CUDA profiling."""
+    return _matches(profile, r'"cat"\s*:\s*"Kernel"')
+
+
+def _matches(profile: Path, pattern: str) -> bool:
     with profile.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        return text.find(f'"{CPU}"'.encode()) >= 0
+        return bool(re.search(pattern.encode(), text))
 
 
 def _read_log(

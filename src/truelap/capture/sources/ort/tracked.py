@@ -60,7 +60,7 @@ def _node_depths(graphs: list[memoryview], depth: int) -> Iterator[int]:
 
 
 class TrackedSession:
-    """A session's runs and profile. It holds the session weakly: freeing writes the profile."""
+    """A session's runs and profile. It holds the session weakly, so as not to keep it."""
 
     def __init__(self, asked: Providers, *, is_programs_own: bool = False) -> None:
         self.asked, self.is_programs_own = asked, is_programs_own
@@ -100,20 +100,27 @@ class TrackedSession:
         """Whether the runtime's own session has been freed."""
         return self._native() is None
 
-    def begin(self, session: Any, info: onnx.SessionInfo, plugins: dict[str, str]) -> None:
+    def begin(self, session: Any, info: onnx.SessionInfo) -> None:
         """Store what is known once the session exists."""
-        self.info, self._plugins, self.created_ns = info, plugins, time.time_ns()
+        self.info = info
         # The runtime's own object outlives the session for as long as a binding refers to it.
         self._native: ref[Any] = ref(session._sess)
-        if self.folder is None:
-            return
-        self.is_recording = True
+
+    def begin_profile(
+        self, session: Any, plugins: dict[str, str], size: Callable[[str | bytes], Size]
+    ) -> None:
+        """Store what it takes to bound the session's profile, and to explain its fallbacks."""
+        self.is_recording, self._plugins = True, plugins
         self.start_ns = onnx.profile_start(session.get_profiling_start_time_ns(), self.start_ns)
         self._level = int(session.get_session_options().graph_optimization_level)
         model = session._model_bytes or str(Path(session._model_path).absolute())
-        self._model = model if onnx.accelerators(info.providers) else None
-        self.size = size_of(model)
+        self._model = model if onnx.accelerators(self.info.providers) else None
+        self.size = size(model)
         _profiled[session] = self
+
+    def when_dropped(self, session: Any, callback: Callable[[], object]) -> None:
+        """Call back once the program drops the session, before the runtime's own is destroyed."""
+        self._session = ref(session, lambda _: callback())  # The callback lasts as long as this.
 
     def count_run(self, ns: int) -> None:
         """Count a profiled run that has just ended."""

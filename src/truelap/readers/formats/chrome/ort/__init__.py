@@ -34,7 +34,7 @@ def translate(events: Events) -> Recording:
     """Find the nodes and the runs, tie device work to its node, and say what fell back."""
     info = flat.session_info(events)
     origin = max(whole_number(events.header.get("baseTimeNanoseconds")), 0)
-    table, device_notes = flat.tie_to_nodes(flat.event_table(events, info))
+    table, device_notes = flat.tie_to_nodes(flat.event_table(events, info), info)
     is_live = info.since_ns is not None
     if is_live:
         table = table.filter(pl.col("start_ns") + origin >= info.since_ns)
@@ -65,12 +65,16 @@ def _spans(table: pl.DataFrame, *, is_live: bool) -> pl.DataFrame:
     What lies between two nodes is mostly the profiler at work, and would lead a small model.
     """
     work = renamed(table["name"], lambda name: work_kind(name).label).cast(pl.String)
+    is_unprofiled = pl.col("category") == onnx.UNPROFILED
+    # Loading and whole runs are the runtime's work. As scopes, they would count as Python's.
+    is_whole = (IS_CREATION | is_unprofiled) & (pl.col("name") != onnx.OWN_WORK) & is_live
+    bracketed = renamed(table["name"], "[in {}]".format)
     kind = (
-        pl.when(IS_NODE)
+        pl.when(IS_NODE | is_whole)
         .then(pl.lit(Kind.OPERATOR.label))
         .when(IS_WORK)
         .then(work)
-        .when(IS_RUN | IS_CREATION | (pl.col("category") == onnx.UNPROFILED))
+        .when(IS_RUN | IS_CREATION | is_unprofiled)
         .then(pl.lit((Kind.ANNOTATION if is_live else Kind.MODULE).label))
     )
     inputs = renamed(table["input_type_shape"].fill_null(""), onnx.shapes_text)
@@ -82,7 +86,7 @@ def _spans(table: pl.DataFrame, *, is_live: bool) -> pl.DataFrame:
         pl.when(IS_NODE).then(pl.col("provider", "model")),
         onnx_node=pl.when(IS_NODE).then("node"),
         kind=kind.cast(KIND),
-        name=pl.when(IS_NODE).then("op_name").otherwise("name"),
+        name=pl.when(IS_NODE).then("op_name").when(is_whole).then(bracketed).otherwise("name"),
         link=pl.when(IS_NODE).then("row").otherwise("launch"),
         detail=pl.when(pl.col("inputs") != "").then("inputs"),
         outputs=pl.when(pl.col("outputs") != "").then("outputs"),

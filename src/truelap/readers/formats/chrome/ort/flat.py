@@ -138,11 +138,11 @@ def async_providers(table: pl.DataFrame) -> list[str]:
     return onnx.asynchronous(providers)
 
 
-def tie_to_nodes(table: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
+def tie_to_nodes(table: pl.DataFrame, info: onnx.SessionInfo) -> tuple[pl.DataFrame, list[Note]]:
     """Add `launch`, the row of the node behind each piece of work, and put work on its clock."""
     work = table.filter(IS_WORK)
     if work.is_empty():
-        notes = [onnx.enqueue_only(provider) for provider in async_providers(table)]
+        notes = onnx.enqueue_notes(async_providers(table), info)
         return table.with_columns(launch=pl.lit(None, pl.Int64)), notes
     nodes = table.filter(IS_NODE, pl.col("provider").is_in(async_providers(table)))
     launches = pl.concat(
