@@ -10,7 +10,7 @@ import typer
 
 import truelap
 from truelap.base.gc_threshold import seldom_collected
-from truelap.cli import diff, onnx, report, run, sweep, syncs, whatif
+from truelap.cli import diff, doctor, onnx, report, run, sweep, syncs, whatif
 from truelap.errors import TruelapError
 from truelap.render.document import visible
 
@@ -30,6 +30,7 @@ app.command()(onnx.onnx)
 app.command()(sweep.sweep)
 app.command()(diff.diff)
 app.command(context_settings=run.PASSES_ARGUMENTS_ON)(syncs.syncs)
+app.command()(doctor.doctor)
 
 
 @app.callback(invoke_without_command=True)
