@@ -159,6 +159,21 @@ def test_a_rank_is_not_charged_for_waiting_while_another_writes_its_trace(tmp_pa
     assert (profile.steps().height, by_name(profile.ops())["mm"]["true_ns"]) == (4, 32 * US)
 
 
+def test_all_ranks_start_with_the_loop_if_the_set_up_filled_one_ranks_window(tmp_path):
+    (tmp_path / "run.json").write_text('{"started_ns": 0}')
+    for rank, (reason, start) in enumerate([("loop", 50), ("start", 0)]):
+        journal, trace = Journal(tmp_path), Trace().op("mm", 60, 70)
+        journal.write_lazily("start", pid=rank, rank=rank, worker=False)
+        if reason == "start":
+            trace.op("set-up", 10, 20)
+        folder = trace.write(journal.new_window() / "torch.json").parent
+        window = Window(
+            folder.name, 1000, reason, "interrupted", start * US, 80 * US, 100, 0, 0, []
+        )
+        journal.write("window", **vars(window))
+    assert truelap.load(tmp_path).ops().select("name", "calls").rows() == [("mm", 2)]
+
+
 def test_a_launcher_that_outlasts_its_window_makes_no_note(tmp_path):
     (tmp_path / "run.json").write_text('{"started_ns": 0}')
     for pid, (ending, events) in enumerate([("time", 5), ("interrupted", 500)]):

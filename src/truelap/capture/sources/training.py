@@ -19,7 +19,7 @@ class TrainingSource(Source):
 
         @when_compiled(nothing)
         def after_step(optimiser: object, *_: Any) -> None:
-            self.attempt(self.context.windows.end_step, optimiser)
+            self._end_step(optimiser)
 
         optimisers = sys.modules["torch.optim.optimizer"]
         self.patches.on_undo(optimisers.register_optimizer_step_post_hook(after_step).remove)
@@ -31,6 +31,10 @@ class TrainingSource(Source):
             # `init_process_group` calls this, however the program imported that.
             self.patches.after(groups, "_update_default_pg", partial(self.attempt, self._find_rank))
             self._find_rank()
+
+    @never_compiled
+    def _end_step(self, optimiser: object) -> None:
+        self.attempt(self.context.windows.end_step, optimiser)
 
     @never_compiled
     def _before_first_backward(self, *args: Any, **kwargs: Any) -> Any:

@@ -31,7 +31,7 @@ def choose(processes: Sequence[Process]) -> Chosen:
 
     Ranks are compared with each other, so all of them give the same window.
     """
-    programs = [process for process in processes if not process.is_worker]
+    programs = _from_a_peers_loop([process for process in processes if not process.is_worker])
     busy = [process for process in programs if _events(process.windows) >= MIN_EVENTS]
     ranks = [process for process in busy if process.rank is not None]
     chosen: Chosen = {}
@@ -48,6 +48,25 @@ def choose(processes: Sequence[Process]) -> Chosen:
     for rank in ranks:
         chosen[rank.folder] = [_until_a_peer_stops(own, together) for own in chosen[rank.folder]]
     return chosen
+
+
+def _from_a_peers_loop(programs: list[Process]) -> list[Process]:
+    """Where one rank's window opened with the loop, start the other ranks' at that time too."""
+    ranks = [process for process in programs if process.rank is not None]
+    loops = [window for rank in ranks for window in rank.windows if window.reason == "loop"]
+    if not loops:
+        return programs
+    first = min(loops, key=lambda window: window.start_ns)
+
+    def aligned(window: Window) -> Window:
+        if window.number != first.number or not window.start_ns < first.start_ns < window.end_ns:
+            return window
+        return replace(window, reason="loop", start_ns=first.start_ns)
+
+    return [
+        replace(each, windows=[*map(aligned, each.windows)]) if each in ranks else each
+        for each in programs
+    ]
 
 
 def _has_steps(window: Window) -> bool:

@@ -101,7 +101,9 @@ def read_window(
 
 
 def trimmed(recording: Recording, window: Window) -> Recording:
-    """Remove the time that was not the program's: pauses, and whatever follows the window's end."""
+    """Remove the time that was not the program's: pauses, and whatever lies outside the window."""
+    if window.reason == "loop":
+        recording = recording.map_timed(TimeRange(window.start_ns, 2**63 - 1).cut)
     if window.ended_by == "peer":
         # Half a step would count as a whole one.
         is_half_a_step = (pl.col("kind") == Kind.STEP.label) & (pl.col("end_ns") > window.end_ns)
