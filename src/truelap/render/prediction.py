@@ -47,7 +47,7 @@ def prediction_document(forecast: Forecast) -> Document:
     error = abs(replayed.ns / forecast.baseline.measured.ns - 1)
     return [
         lead,
-        *([Table("What each change alone would do", header, rows)] if len(rows) > 1 else []),
+        *([Table("Each change alone", header, rows)] if len(rows) > 1 else []),
         Paragraph(f"Replayed with no change, it takes {duration(replayed.ns)}: {error:.1%} off."),
         *notes_block(forecast.notes),
     ]

@@ -164,3 +164,14 @@ def test_on_a_dask_cluster_also_when_a_worker_is_killed(slow_rank_2):
         killer.join()
         assert killed
         assert profile.to_dict() == expected
+
+
+def test_a_long_start_up_does_not_hide_the_straggler_of_the_steps(tmp_path):
+    ranks = [Trace(distributedInfo={"rank": rank}).op("imports", 0, 1000 * MS) for rank in (0, 1)]
+    for trace, work in zip(ranks, (2 * MS, 8 * MS), strict=True):
+        for at in range(1000 * MS, 1050 * MS, 10 * MS):
+            trace.scope(f"ProfilerStep#{at}", at, at + 10 * MS).op("work", at, at + work)
+            trace.scope("gloo:all_reduce", at + work, at + 9 * MS, tid=1)
+    [found] = stragglers(truelap.load(job(tmp_path, ranks)))
+    assert found["rank"] == 1
+    assert "a step would go from 10.0 ms to 4.00 ms" in found["message"]

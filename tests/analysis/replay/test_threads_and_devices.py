@@ -2,7 +2,11 @@
 
 import pytest
 
+import truelap
+from support.onnx_models import node, profile_file, run
 from support.traces import PID, US, Trace, note_kinds
+from truelap.api.profile import Profile
+from truelap.model.recording import side_by_side
 
 
 def predicted(profile, **change):
@@ -76,3 +80,22 @@ def test_a_busy_device_whose_host_sets_the_pace_gets_advice_about_the_host():
 def test_events_of_no_length_blame_no_device():
     summary = Trace().op("aten::mm", 5, 5).load().to_dict()["summary"]
     assert summary == "This recording cannot tell what limits the program: its events take no time."
+
+
+def test_a_models_runtime_is_not_python(tmp_path):
+    events = [
+        it for at in range(0, 500, 100) for it in (run(at, 90), node("n", "Gemm", at + 60, 20))
+    ]
+    profile = truelap.load(profile_file(tmp_path, events))
+    assert profile.critical_path()["name"].to_list() == ["[between operators]", "Gemm"]
+    assert profile.what_if().to_dict()["change"] == "Gemm 2x faster"
+
+
+def test_each_window_is_replayed_and_the_time_between_them_is_not():
+    def window(at):
+        trace = Trace().launch("aten::mm", at, (at + 10, at + 4010))
+        return trace.sync("aten::item", at + 10, at + 4010).load()._analysis.recording
+
+    profile = Profile()._fill(side_by_side([window(0), window(1_000_000)]))
+    assert profile.critical_path()["ns"].sum() == 8020 * US
+    assert predicted(profile, scale={"aten::mm": 0.5}) == 4020

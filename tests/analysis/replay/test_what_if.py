@@ -63,6 +63,13 @@ def test_the_json_has_the_contracts_keys_and_the_new_bound():
     assert [note["kind"] for note in data["notes"]] == ["profiled"]
 
 
+def test_a_change_of_nothing_keeps_the_bound_where_a_synchronize_launches():
+    """As JAX's dispatch does when it blocks. Its work must not lose its launch in the replay."""
+    trace = Trace().op("first", 0, 10).scope("data", 10, 9000).op("f", 9000, 10_000)
+    trace.work(trace.call("cudaStreamSynchronize", 9000, 10_000), 9010, 9990)
+    assert trace.load().what_if(scale={"f": 1}).to_dict()["bound"] == "input"
+
+
 def test_hidden_work_gains_nothing():
     assert predicted(training(kernel=2000, sync=False), scale={"matmul": 0.5}) == 3010
 
@@ -72,7 +79,7 @@ def test_with_no_change_the_usual_ones_are_ranked():
         "A step takes 10.0 ms. Without input waits, it would take 4.01 ms (-60%), then",
         "compute-bound.",
         "",
-        "What each change alone would do",
+        "Each change alone",
         "change                predicted    by               limit",
         "without input waits     4.01 ms  -60%  then compute-bound",
         "without waits           6.01 ms  -40%   still input-bound",

@@ -20,6 +20,7 @@ from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.findings.host_activity import host_activity, with_line
 from truelap.analysis.ranks.communication import MATCHED
 from truelap.analysis.replay.change import Change
+from truelap.analysis.tables.budget import SHARES, STEADY_TIMES
 from truelap.analysis.tables.devices import WORK_CLASSES
 from truelap.analysis.tables.operators import row_names
 from truelap.analysis.tables.threads import WALL_NS
@@ -32,7 +33,7 @@ _LOADER = re.compile(r"^enumerate\(DataLoader\).*")
 
 
 def find(analysis: Analysis) -> Iterator[Finding]:
-    """Yield the rank whose lateness cost most, if that is a real part of the run.
+    """Yield the rank whose lateness cost most, if that is a real part of the steady steps.
 
     Hurrying it gains only until the next rank becomes the last, so that is the cost given.
     """
@@ -47,6 +48,7 @@ def find(analysis: Analysis) -> Iterator[Finding]:
             behind_most=(pl.col("length").quantile(0.5, "higher") - pl.col("length")).over("id"),
         )
         .unique("id", keep="first")
+        .filter("is_steady")
         .join(first, on="id")
         .with_columns(late=pl.col("longest") - pl.col("length"))
     )
@@ -56,7 +58,8 @@ def find(analysis: Analysis) -> Iterator[Finding]:
     rank, behind, gain = totals.row(-1)
     # Ranks that take turns at being last are jitter, and none is the straggler.
     others = (int(totals["behind_most"].sum()) - behind) / max(matched["rank"].n_unique() - 1, 1)
-    if not matters(behind, analysis[WALL_NS], 0.1) or behind < 2 * others:
+    steady_ns = sum(analysis[SHARES].values()) // analysis[STEADY_TIMES].height or analysis[WALL_NS]
+    if not matters(behind, steady_ns, 0.1) or behind < 2 * others:
         return
     own = lasts.filter(rank=rank).sort("late", "id")
     # The single worst is often a one-off at start-up, and no example of the rest.

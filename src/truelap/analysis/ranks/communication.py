@@ -11,7 +11,7 @@ from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, keep_b
 from truelap.analysis.core.classes import COMMUNICATION
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.ranks.matching import match
-from truelap.analysis.tables.budget import PARTS_BY_DEVICE
+from truelap.analysis.tables.budget import PARTS_BY_DEVICE, STEADY
 from truelap.analysis.tables.caveats import note_table
 from truelap.analysis.tables.devices import WORK_CLASSES
 from truelap.analysis.tables.operators import CALLS
@@ -95,6 +95,7 @@ def _collective_table(analysis: Analysis) -> pl.DataFrame:
         group=timeline.column("group", rows).cast(pl.String),
         collective=_collective_names(timeline, rows),
         stream=timeline.tracks["tid"].gather(timeline.track[rows]),
+        is_steady=analysis[STEADY].window.contains(timeline.column("start_ns", rows).to_numpy()),
         launched_ns=timeline.column("start_ns", launch),
     ).sort("launched_ns", "start_ns")
 

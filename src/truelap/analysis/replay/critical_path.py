@@ -24,12 +24,14 @@ from truelap.base.intervals import NONE, IntervalSet, Ints, covered_before, rang
 from truelap.model.kinds import Kind
 from truelap.model.recording import interned
 
-GAPS, UNRECORDED, NOT_RECORDED = "[gaps before kernels]", "[unrecorded work]", "[not recorded]"
+UNRECORDED, NOT_RECORDED = "[unrecorded work]", "[not recorded]"
 
 _MAX_SLICES, _SAMPLES = 500_000, 100_000
 """Host time that is cut finer than this is named by evenly spaced samples."""
-_GAP, _UNSEEN = -10, -11
-"""Owners, beyond those of `attribution`: an idle device, and time outside what was recorded."""
+_GAP, _STALL, _UNSEEN, _BETWEEN = -10, -11, -12, -13
+_OWN_NAMES = ["[gaps before kernels]", UNRECORDED, NOT_RECORDED, "[between operators]"]
+"""Owners beyond those of `attribution`, and their names: a device's short and long idle times,
+time outside what was recorded, and that of threads other than the main one between their events."""
 _PIECES = pl.Schema(
     {"name": pl.Categorical(), "on_device": pl.Boolean()}
     | dict.fromkeys(("start_ns", "end_ns", "steady_ns"), pl.Int64())
@@ -117,7 +119,7 @@ def _pieces(analysis: Analysis, first: Ints, last: Ints, shift: Ints) -> tuple[I
     high = np.maximum(np.searchsorted(slices.edges, ended), low) + 1
     run, edge = ranges(low, high)
     owner = np.concatenate(([NONE], slices.owner, [NONE]), dtype=np.int32)[edge]
-    owner[owner == NONE] = OUTSIDE
+    owner[owner == NONE] = _BETWEEN
     end = slices.edges.take(edge, mode="clip")
     end[np.cumsum(high - low) - 1] = ended
     end += ((time[last] + shift)[runs] - ended)[run]
@@ -142,8 +144,8 @@ def _pieces(analysis: Analysis, first: Ints, last: Ints, shift: Ints) -> tuple[I
 
 def _names(timeline: Timeline, owner: Ints, length: Ints) -> pl.Series:
     names = row_names(timeline, np.where(owner <= _GAP, OUTSIDE, owner))
-    which = np.where(owner == _GAP, length > QUEUED_NS, 2)
-    others = interned([GAPS, UNRECORDED, NOT_RECORDED], which)
+    owner = np.where((owner == _GAP) & (length > QUEUED_NS), _STALL, owner)
+    others = interned(_OWN_NAMES, (_GAP - owner).clip(0))
     return others.zip_with(pl.Series(owner <= _GAP), names)
 
 

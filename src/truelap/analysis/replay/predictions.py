@@ -124,10 +124,7 @@ def _outcome(analysis: Analysis, change: Change) -> Outcome:
 def _as_replayed(analysis: Analysis, alteration: Alteration, time: Floats) -> Recording:
     """Return the recording that the changed program would leave, as far as its budget needs."""
     graph, timeline = analysis[GRAPH], analysis.attribution.timeline
-    # A synchronize that no longer waits would look like a fault in the device's clock.
-    on_host = np.union1d(
-        timeline.rows(*set(HOST_EVENTS) - {Kind.SYNC}), analysis.attribution.steps.rows
-    )
+    on_host = np.union1d(timeline.rows(*HOST_EVENTS), analysis.attribution.steps.rows)
     rows = np.append(on_host, timeline.work[graph.lanes.work])
     waited = time[: len(graph.instants)] - graph.worked(graph.instants, alteration)
 
@@ -138,7 +135,9 @@ def _as_replayed(analysis: Analysis, alteration: Alteration, time: Floats) -> Re
 
     start = moved(timeline.start[on_host], graph.starts)
     end = np.maximum(moved(timeline.end[on_host], graph.starts + 1), start)
-    spans = timeline.spans[rows].with_columns(start_ns=start, end_ns=end)
+    # A synchronize that no longer waits would look like a fault in the device's clock.
+    kind = pl.col("kind").replace(Kind.SYNC.label, Kind.RUNTIME.label)
+    spans = timeline.spans[rows].with_columns(kind, start_ns=start, end_ns=end)
     return replace(analysis.attribution.recording, spans=spans, tables={}).sorted()
 
 

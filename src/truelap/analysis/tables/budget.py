@@ -43,6 +43,7 @@ class Steady:
     """The time by which a rank is judged: its busiest device's parts, in its steady steps."""
 
     device: int | None
+    window: IntervalSet
     parts: Parts
     step_ns: Ints
     """The elapsed time of each steady step. Without steps, the whole recording is judged."""
@@ -182,7 +183,7 @@ def _steady(analysis: Analysis) -> Steady:
             window -= IntervalSet.of(window.start[:1], backlog.start[:1])
     if window is not analysis[WALL]:
         parts = {part: times & window for part, times in parts.items()}
-    return Steady(device, parts, steps.elapsed[kept])
+    return Steady(device, window, parts, steps.elapsed[kept])
 
 
 def _budget_table(analysis: Analysis) -> pl.DataFrame:

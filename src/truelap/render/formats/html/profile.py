@@ -14,7 +14,7 @@ from truelap.analysis.drawing.layout import FALLBACK
 from truelap.analysis.drawing.visible_spans import VisibleSpans, visible_spans
 from truelap.analysis.findings import FINDING_LIST
 from truelap.analysis.findings.finding import Finding
-from truelap.analysis.summary import NOTES, SUMMARY, hints
+from truelap.analysis.summary import NOTES, OPENING, hints
 from truelap.analysis.tables.budget import BOUND, SHARES
 from truelap.analysis.tables.devices import DEVICE_WORK
 from truelap.analysis.tables.operators import OPS, TOTAL_NS
@@ -77,7 +77,8 @@ def profile_page(analysis: Analysis, view: View) -> str:
         styles=["timeline.css"],
         scripts=_SCRIPTS,
         subject=_subject(analysis),
-        lead=analysis[SUMMARY],
+        lead=analysis[OPENING].lines[0],
+        more=analysis[OPENING].lines[1:],
         tiles=list(_tiles(analysis)),
         sections=sections,
     )
