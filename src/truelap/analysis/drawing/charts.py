@@ -16,6 +16,7 @@ from truelap.analysis.tables.operators import (
 from truelap.analysis.tables.scopes import GROUPING, OUTSIDE_SCOPES, scope_totals
 from truelap.analysis.tables.waits import WAITS_ROW
 from truelap.base.intervals import NONE, Ints, Nest
+from truelap.model.kinds import OWN_WAIT
 from truelap.model.recording import renamed
 
 EVERYTHING = "all"
@@ -33,7 +34,7 @@ def apparent_time_table(ops: pl.DataFrame, waits: pl.DataFrame) -> pl.DataFrame:
     """
     size = pl.max_horizontal("self_ns", "true_ns")
     leaders = (
-        ops.filter(~pl.col("name").is_in(UNOWNED_ROWS))
+        ops.filter(~pl.col("name").is_in([*UNOWNED_ROWS, f"[{OWN_WAIT}]"]))
         .filter(size > _SMALLEST_SHARE * size.max())
         .sort(size, "name", descending=[True, False])
         .head(_LEADERS)
