@@ -105,6 +105,16 @@ def test_a_synchronize_that_found_the_device_idle_holds_a_faster_host():
     assert predicted(trace, remove=["input"]) == pytest.approx(5 * 8008, rel=0.001)
 
 
+def test_so_does_a_wait_for_an_event_but_only_for_the_work_before_that():
+    trace = Trace()
+    for at in range(0, 50_000, 10_000):
+        trace.launch("aten::mm", at, (at + 8, at + 3008)).call("cudaEventRecord", at + 10, at + 11)
+        trace.launch("aten::mm", at + 20, (at + 3008, at + 4008)).scope("data", at + 30, at + 5000)
+        trace.call("cudaEventSynchronize", at + 5000, at + 5001)
+        trace.op("log", at + 5001, at + 10_000)
+    assert predicted(trace, remove=["input"]) == pytest.approx(5 * 8008, rel=0.001)
+
+
 def test_the_main_thread_waits_for_the_autograd_thread():
     trace = Trace().op("forward", 0, 1000).op("optimiser", 5000, 6000)
     trace.op("autograd::engine::evaluate_function: MmBackward0", 1000, 5000, tid=PID + 1)

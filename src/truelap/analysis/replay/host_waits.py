@@ -10,6 +10,7 @@ import numpy as np
 from truelap.analysis.core.activity import named
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.clock_offsets import SKEW_NS
+from truelap.analysis.core.streams import LONG_AGO
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.replay.device_lanes import DeviceLanes
 from truelap.analysis.replay.links import Links, Why, end_key
@@ -117,11 +118,18 @@ def _would_wait_for(attribution: Attribution, lanes: DeviceLanes, start: Ints) -
     """Return pairs of a synchronize, by position in `Blocking`, and work that it may depend on.
 
     That is the last work launched, or the last on every stream for a synchronize of the device.
+    An event is taken to be the last that was recorded.
     """
     timeline, span = attribution.timeline, attribution.blocking.span
     recorded = attribution.streams.recorded_targets.drop_nulls("work")["call"].to_numpy()
     syncs = np.setdiff1d(span[timeline.kind[span] == Kind.SYNC], recorded)
-    syncs = np.setdiff1d(syncs, named(timeline, syncs, "Event|^dispatch$"))
+    syncs = np.setdiff1d(syncs, named(timeline, syncs, "^dispatch$"))
+    events = np.searchsorted(span, named(timeline, syncs, "Event"))
+    if len(events):
+        records = named(timeline, timeline.rows(Kind.RUNTIME), "EventRecord")
+        times = np.append(LONG_AGO, np.sort(timeline.times_in_part(records)[0]))
+        start = start.copy()
+        start[events] = times[np.searchsorted(times, start[events], "right") - 1]
     wide = np.searchsorted(span, named(timeline, syncs, "Device|Ctx"))
     order = lanes.in_launch_order
     idle = np.searchsorted(span, syncs)
