@@ -21,8 +21,13 @@ from truelap.doctor.worker import FAILED, SET_UP, SKIPPED, check_device
 from truelap.doctor.workloads import CPU
 from truelap.launch.child_process import running_worker
 
-_VARIABLES = {"ORT_DISABLE_TELEMETRY": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-"""JAX would otherwise take most of a GPU's memory from the other children."""
+_VARIABLES = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    # The children share the machine, so none may take most of a GPU's memory or spin on each core.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "OMP_NUM_THREADS": "1",
+    "POLARS_MAX_THREADS": "1",
+}
 _POLL_S = 0.1
 _MAX_LOG_LENGTH = 300
 

@@ -50,7 +50,9 @@ class Products(Workload):
 
     def prepare(self) -> None:
         """Make a new session, since the runtime profiles one only from its creation."""
-        self._session = onnxruntime.InferenceSession(_MODEL, providers=[self._provider])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(_MODEL, options, providers=[self._provider])
 
     def launch(self) -> Any:
         """Run the model."""
@@ -68,9 +70,9 @@ class Products(Workload):
         """Return the report of `truelap onnx`, with these options of the provider."""
         if find_spec("onnx") is None:
             raise NotApplicableError("`truelap onnx` needs the onnx package")
-        provider = (self._provider, options)
-        profile = truelap.profile_onnx(_MODEL, inputs=self._feed, provider=provider, runs=_RUNS)
-        return profile.to_dict()
+        return truelap.profile_onnx(
+            _MODEL, inputs=self._feed, provider=(self._provider, options), runs=_RUNS, threads=1
+        ).to_dict()
 
 
 @retried
