@@ -51,6 +51,20 @@ def test_a_refused_call_counts_once_as_a_fallback(accel, reports_refused_attempt
     assert not accel.listening
 
 
+@pytest.mark.usefixtures("accel")
+def test_an_estimator_imported_too_early_is_told_from_one_that_is_not_replaced(monkeypatch):
+    from sklearn.naive_bayes import BernoulliNB, GaussianNB
+
+    wrapper = ModuleType("sklearn.naive_bayes")
+    wrapper._accel_overrides = {"GaussianNB": type("GaussianNB", (), {"__module__": "cuml.accel"})}
+    monkeypatch.setitem(sys.modules, wrapper.__name__, wrapper)
+    with truelap.profile(only="fallbacks", quiet=True) as p:
+        for kind in (GaussianNB, BernoulliNB):
+            kind().fit([[0.0], [1.0]], [0, 1])
+    assert "imported before" in by_name(p)["GaussianNB.fit"]["reasons"][0]
+    assert "does not replace" in by_name(p)["BernoulliNB.fit"]["reasons"][0]
+
+
 def test_nested_calls_count_once_and_the_programs_own_profile_is_untouched(accel):
     def outer():
         accel.call("PCA.fit", work)

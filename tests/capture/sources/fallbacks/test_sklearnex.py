@@ -3,6 +3,7 @@ import logging
 import pickle
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -43,6 +44,21 @@ def test_a_fallback_has_its_reason_and_line(sk):
     assert "positive" in row["reasons"][0]
     assert "oneDAL calls" in p.render()
     assert "GPU" not in p.render()
+
+
+def test_a_move_from_the_gpu_to_the_host_is_a_fallback(sk, monkeypatch):
+    """The GPU is a stand-in: the first look at the queue finds one."""
+
+    gpus = [SimpleNamespace(sycl_device=SimpleNamespace(is_cpu=False, is_gpu=True))]
+    queues = SimpleNamespace(**vars(sklearnex._device_offload.QM))
+    queues.get_global_queue = lambda: gpus.pop() if gpus else None
+    monkeypatch.setattr(sklearnex._device_offload, "QM", queues)
+    with recording() as p, sklearnex.config_context(allow_fallback_to_host=True):
+        sk.svm.SVC(kernel="poly").fit(X, y)
+    assert counts(p) == {"SVC.fit": (0, 1)}
+    [reason] = by_name(p)["SVC.fit"]["reasons"]
+    assert "ran on the host" in reason
+    assert "poly" in reason
 
 
 def test_a_call_that_is_accepted_and_then_refused_is_one_fallback(sk):

@@ -23,6 +23,7 @@ _PACKAGES = ("sklearnex", "daal4py")
 _OFFLOAD = "sklearnex._device_offload"
 _WITHOUT_DISPATCH = "a call is timed from its first check, and may read short"
 _WITHOUT_VERDICTS = "reasons are missing, and some fallbacks may be too"
+_LEFT_DEVICE = "The device could not run it, so it ran on the host."
 _CHAINS = ("sklearnex._utils", "daal4py.sklearn._utils")
 _NEARBY_FRAMES = 4
 
@@ -93,6 +94,8 @@ class SklearnexSource(FallbackSource):
     def _watch_dispatch(self, offload: ModuleType | None) -> None:
         if hasattr(offload, "dispatch"):
             self._wrap_everywhere("dispatch", self._dispatch)
+            if hasattr(offload, "_get_backend"):
+                self.patches.wrap(offload, "_get_backend", self._get_backend)
         else:
             self.note_missing_hook("dispatch", _WITHOUT_DISPATCH)
 
@@ -139,6 +142,14 @@ class SklearnexSource(FallbackSource):
         finally:
             self.guarded(self._finish, key, timed=True)
 
+    def _get_backend(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+        """Catch a move from a GPU to the host, which is then logged as accelerated."""
+        result = original(*args, **kwargs)
+        match result:
+            case (None, chain) if call := self._innermost(sys._getframe()):
+                call.reasons |= dict.fromkeys([_LEFT_DEVICE, *getattr(chain, "messages", ())])
+        return result
+
     def _write_log(self, original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.guarded(self._on_verdict, chain, sys._getframe(2))
         return original(chain, *args, **kwargs)
@@ -181,7 +192,8 @@ class SklearnexSource(FallbackSource):
         call = self._running.pop(key)
         if call.outcome:
             began = call.began if timed else None
-            self.record(call.name, call.outcome, began, reason=call.reason, line=call.line)
+            outcome = Outcome.FALLBACK if call.reasons else call.outcome
+            self.record(call.name, outcome, began, reason=call.reason, line=call.line)
 
 
 def _mark_start(original: Around, chain: Any, /, *args: Any, **kwargs: Any) -> None:

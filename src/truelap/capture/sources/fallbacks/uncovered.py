@@ -105,7 +105,9 @@ class UncoveredCalls:
         if _is_internal(frame) or _is_accelerated(kind) or not self._is_active():
             return None
         public = sys.modules.get(".".join(kind.__module__.split(".")[:2]))
-        namesake = getattr(public, "__dict__", {}).get(kind.__name__)
+        # cuml.accel's modules serve their classes through `__getattr__`, from this table.
+        names = getattr(public, "__dict__", {})
+        namesake = names.get("_accel_overrides", names).get(kind.__name__)
         system = self._source.SYSTEM.name
         if isinstance(namesake, type) and _is_accelerated(namesake):
             return f"{kind.__name__} was imported before {system} could replace it."
