@@ -65,12 +65,19 @@ class CuPy:
 
     def synchronize(self) -> None:
         """Wait for all of the device's streams."""
+        # CuPy switches back afterwards, on a new thread to GPU 0, which would get a context.
+        if not _has_context(self._cuda.driver):
+            self._cuda.runtime.setDevice(self._index)
         self._cuda.Device(self._index).synchronize()
 
     def is_capturing(self) -> bool:
         """Return whether the device's current stream is capturing a graph."""
         with self._cuda.Device(self._index):
-            return bool(self._cuda.get_current_stream().is_capturing())
+            try:
+                return bool(self._cuda.get_current_stream().is_capturing())
+            except RuntimeError:
+                # On HIP, CuPy cannot capture. CUDA refuses to answer while another stream does.
+                return not self._cuda.runtime.is_hip
 
     def timestamp(self) -> "_Event":
         """Record an event on the device's current stream."""

@@ -18,6 +18,8 @@ _CALLBACKS = tuple(os.path.join("jax", "_src", name) for name in ("callback.py",
 _IDLE_NS = 1_000_000
 """A sentinel's first run takes less than this, unless it is behind other work."""
 
+_Poll = Callable[[Callable[[], bool]], None]
+
 _forked_after_init = False
 
 
@@ -26,20 +28,21 @@ def is_initialised() -> bool:
     return bool(getattr(sys.modules.get(_BRIDGE), "_backends", None))
 
 
+def has_backend(*platforms: str) -> bool:
+    """Return whether the program has started a back end for one of these, such as "cuda"."""
+    started = getattr(sys.modules.get(_BRIDGE), "_backends", ())
+    return any(platform in started for platform in platforms)
+
+
 def watch(jax: ModuleType) -> tuple[Callable[[], object], Callable[[], list["Jax"]]]:
     """Return a test for a started back end, and a function that lists the one `Jax` device."""
     is_awake = partial(getattr, jax._src.xla_bridge, "_backends")
-    return is_awake, lambda: [] if _forked_after_init else [_shared_device(jax)]
+    return is_awake, lambda: [] if _forked_after_init else [shared_device(jax)]
 
 
 def wakes_slowly(jax: ModuleType) -> bool:
     """Return True, because a back end must start its client and its threads."""
     return True
-
-
-def synchronize(jax: ModuleType) -> None:
-    """Wait for all queued work."""
-    _shared_device(jax).synchronize()
 
 
 class Jax:
@@ -58,23 +61,31 @@ class Jax:
     def __str__(self) -> str:
         return "JAX"
 
-    def synchronize(self) -> None:
-        """Wait for all work. Searching and compiling after it has ended count as overhead."""
+    def synchronize(self, poll: _Poll | None = None) -> None:
+        """Wait for all work. Searching and compiling after it has ended count as overhead.
+
+        Given `poll`, this passes it each unfinished array's `is_ready` in place of blocking.
+        """
         with self._jax.profiler.TraceAnnotation(OWN_WAIT):
             local = self._local_devices()
-            queued = [self._sentinels[device]() for device in local if device in self._sentinels]
-            for result in queued:
-                _wait_for_array(result)
+            sentinels = [self._sentinels[device] for device in local if device in self._sentinels]
+            if poll:
+                # A launch blocks on a full queue, so the arrays come first. The newest are listed
+                # first, and going from the oldest shows each step of progress.
+                for array in reversed(self._jax.live_arrays()):
+                    _wait_for_array(array, poll)
+            for result in [sentinel() for sentinel in sentinels]:
+                _wait_for_array(result, poll)
             idle_since = perf_counter_ns()
             arrays = self._jax.live_arrays()
             for array in arrays:
-                if _wait_for_array(array):
+                if _wait_for_array(array, poll):
                     idle_since = perf_counter_ns()
             if new := self._newly_used(local, arrays):
                 self._sentinels |= {device: self._compile_sentinel(device) for device in new}
                 for device in new:
                     sent = perf_counter_ns()
-                    _wait_for_array(self._sentinels[device]())
+                    _wait_for_array(self._sentinels[device](), poll)
                     if perf_counter_ns() - sent > _IDLE_NS:
                         idle_since = perf_counter_ns()
             del arrays
@@ -135,15 +146,18 @@ class Jax:
             return jax.jit(nothing, out_shardings=placed).lower().compile()
 
 
-_shared_device = cache(Jax)
+shared_device = cache(Jax)
 
 
-def _wait_for_array(array: Any) -> bool:
+def _wait_for_array(array: Any, poll: _Poll | None) -> bool:
     """Wait for an array, and return whether it was still being computed."""
     try:
         if array.is_ready():
             return False
-        array.block_until_ready()
+        if poll:
+            poll(array.is_ready)
+        else:
+            array.block_until_ready()
     except RuntimeError:  # The array was donated, or its failure is for the program to find.
         return False
     return True

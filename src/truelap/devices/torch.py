@@ -40,15 +40,6 @@ def wakes_slowly(torch: ModuleType) -> bool:
     return kind in ("cuda", "xpu") and hasattr(torch._C, f"_{kind}_init")
 
 
-def synchronize(torch: ModuleType) -> None:
-    """Wait for each device that the program has used."""
-    if found := watch(torch):
-        is_awake, devices = found
-        for device in devices() if is_awake() else ():
-            if not device.is_capturing():
-                device.synchronize()
-
-
 def initialized() -> bool:
     """Return whether this process has joined a `torch.distributed` group."""
     distributed = sys.modules.get("torch.distributed")
@@ -82,7 +73,11 @@ def _in_use(torch: ModuleType, kind: str) -> list["Torch"]:
 
 
 class Torch:
-    """One device, through the API that all of PyTorch's back ends share."""
+    """One device, through the API that all of PyTorch's back ends share.
+
+    CUDA has its own calls. The shared ones switch to the device and back, which makes a context
+    on the current device, usually GPU 0, even if the program never uses that one.
+    """
 
     def __init__(self, torch: ModuleType, kind: str, index: int) -> None:
         self._torch, self._kind, self._index = torch, kind, index
@@ -104,8 +99,9 @@ class Torch:
 
     def synchronize(self) -> None:
         """Wait for all of the device's streams."""
+        api = self._backend if self._kind == "cuda" else self._torch.accelerator
         try:
-            self._torch.accelerator.synchronize(self._index)
+            api.synchronize(self._index)
         except RuntimeError as error:
             if _UNSUPPORTED not in str(error):
                 raise
@@ -127,8 +123,12 @@ class Torch:
     def timestamp(self) -> "_Event | None":
         """Record an event on the current stream. Return None if the back end has no events."""
         try:
-            event = self._torch.Event(str(self), enable_timing=True)
-            event.record(self._torch.accelerator.current_stream(self._index))
+            if self._kind == "cuda":
+                event = self._backend.Event(enable_timing=True)
+                event.record(self._backend.current_stream(self._index))
+            else:
+                event = self._torch.Event(str(self), enable_timing=True)
+                event.record(self._torch.accelerator.current_stream(self._index))
         except RuntimeError as error:
             if _UNSUPPORTED not in str(error):
                 raise

@@ -1,7 +1,7 @@
 """JAX is asynchronous even on a CPU, so these are tests on a real device."""
 
-import gc
 import json
+import time
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import torch
 import truelap
 from support.programs import ROOT, cli, profiled
 from support.traces import assert_balanced, by_name
+from truelap.capture.sources.kineto import Kineto
 
 
 @jax.jit
@@ -35,17 +36,6 @@ def x():
     return x
 
 
-@pytest.fixture
-def small_heap():
-    """Stopping PyTorch's profiler searches the heap, and JAX's trace is still running then.
-
-    So hide the objects that other tests have left, whose search can take longer than `heavy`.
-    """
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 def assert_heavy_is_blamed(data):
     assert data["ops"][0]["name"] == "heavy"
     assert data["waits"][0]["on"][0]["op"] == "heavy"
@@ -53,7 +43,6 @@ def assert_heavy_is_blamed(data):
     assert_balanced(data)
 
 
-@pytest.mark.usefixtures("small_heap")
 @pytest.mark.parametrize("read", READ_BACKS.values(), ids=READ_BACKS)
 def test_the_jitted_function_leads_however_its_result_is_read(x, read):
     with truelap.profile(quiet=True) as profile:
@@ -86,6 +75,14 @@ def test_two_frameworks_on_one_thread_share_its_time(x):
     assert_heavy_is_blamed(data)
     assert by_name(data["ops"])["aten::add"]["calls"] == 2
     assert len(data["threads"]) == 1
+
+
+def test_a_slow_stop_of_pytorchs_profiler_is_not_the_programs_time(x, monkeypatch):
+    monkeypatch.setattr(Kineto, "_end_open_annotations", lambda _: time.sleep(1))
+    with truelap.profile(quiet=True) as profile:
+        torch.ones(3) + 1
+        heavy(x)
+    assert by_name(profile.ops())["[outside operators]"]["true_ns"] < 0.7e9
 
 
 def test_flags_set_after_the_import_and_the_programs_own_profiler(tmp_path):

@@ -10,11 +10,14 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from truelap.capture.process.drain import waiters
 from truelap.capture.source import SourceContext
+from truelap.capture.sources.written_traces import move_waits
 from truelap.devices.torch import accelerator
 
 _LOG_NOISE = re.compile(
@@ -35,15 +38,18 @@ class Kineto:
         self._torch, self._session_thread = torch, context.process.thread
         self._is_growing, self.has_cut_annotation = True, False
         self._owner = None if threading.current_thread() is self._session_thread else _OwnerThread()
+        self.device = _traced_device(torch, context)
+        """The type of device whose work is in the trace, if any."""
+        waiters.clear()
         # `torch.profiler.profile` would import Inductor, and freeze settings made later.
         self._profiler = torch.autograd.profiler.profile(
             use_kineto=True,
-            use_device=_traced_device(torch, context),
+            use_device=self.device,
             record_shapes=context.options.shapes,
             experimental_config=_profiler_config(torch, context),
         )
         self._call(self._profiler.__enter__)
-        self.survives_fork = self._owner is None and self._profiler.use_device is None
+        self.survives_fork = self._owner is None and self.device is None
         """Whether a forked child can stop it: neither a thread nor a device's driver is copied."""
 
     def can_stop_here(self) -> bool:
@@ -52,11 +58,12 @@ class Kineto:
 
     def stop(self, path: Path | None) -> None:
         """Stop, and write the trace unless there is no path for it."""
-        self._end_open_annotations()
         # Stopping crashes if another thread is recording an operator at that very moment.
         self.stop_growing()
-        if threading.active_count() > 1:
-            time.sleep(_MAX_CALLBACK_S)
+        safe_at = time.monotonic() + _MAX_CALLBACK_S
+        self._end_open_annotations()
+        if _program_has_other_threads():
+            time.sleep(max(safe_at - time.monotonic(), 0))
         # Its own synchronize would initialise a device that the program never used.
         self._profiler.use_device = None
         self._call(lambda: self._profiler.__exit__(None, None, None))
@@ -67,6 +74,8 @@ class Kineto:
         self._profiler = None
         if path and not path.exists():
             raise OSError(f"its trace could not be written. Is {path.parents[2]} full?")
+        if path and self.device:
+            move_waits(path, tuple(waiters))
 
     def stop_growing(self) -> None:
         """Record no further operator, on any thread."""
@@ -92,6 +101,11 @@ class Kineto:
                 action()
 
 
+def _program_has_other_threads() -> bool:
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    return any(thread.name != "truelap" for thread in others)
+
+
 def _traced_device(torch: ModuleType, context: SourceContext) -> str | None:
     kind = accelerator(torch)
     if kind is None or not torch.accelerator.is_available():
@@ -110,7 +124,8 @@ def _traced_device(torch: ModuleType, context: SourceContext) -> str | None:
 
 def _profiler_config(torch: ModuleType, context: SourceContext) -> Any:
     """Return the best options that this PyTorch has. `trace_only` skips Python's event tree."""
-    config = torch._C._profiler._ExperimentalConfig
+    # Sync events name the stream or event behind each wait, which the critical path follows.
+    config = partial(torch._C._profiler._ExperimentalConfig, enable_cuda_sync_events=True)
     with suppress(TypeError):
         return config(profile_all_threads=True, trace_only=True)
     with suppress(TypeError):

@@ -1,5 +1,6 @@
 """Records PyTorch, by starting its profiler when that is harmless."""
 
+import os
 import sys
 import time
 from functools import partial
@@ -7,8 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from truelap.capture.journal import removed_on_failure
+from truelap.capture.process.drain import drain, has_postponed, is_stuck, postpone
 from truelap.capture.source import Source
+from truelap.capture.sources import cupti
 from truelap.capture.sources.kineto import Kineto
+from truelap.capture.sources.written_traces import kineto_lost_work
+from truelap.devices import jax
 from truelap.devices import torch as device
 
 _BYTES_PER_EVENT = 300
@@ -24,6 +29,11 @@ _RESTARTED = (
     "Memory grew, so PyTorch's profiler was restarted to count its events. A `record_function` "
     "that was open at that moment ends there. Laps are not affected."
 )
+_CUPTI_STAYS = (
+    "NVIDIA's tracer, CUPTI, stays attached once PyTorch's profiler has run, so launches outside "
+    "the recorded windows can also be slower than without truelap."
+)
+_NOT_STOPPED = "PyTorch's trace is lost: on ROCm its profiler cannot stop while the GPU is stuck."
 
 
 class TorchSource(Source):
@@ -31,7 +41,8 @@ class TorchSource(Source):
 
     Starting counts the devices, after which `CUDA_VISIBLE_DEVICES` is ignored and a forked
     child cannot use the GPU. So with a GPU present, the start waits until the program asks
-    about it, uses it or calls a module.
+    about it, uses it or calls a module. Starting also takes CUPTI, so merely asking is not
+    enough while JAX may yet turn out to be the one that uses the GPU.
     """
 
     MODULE = "torch"
@@ -55,7 +66,7 @@ class TorchSource(Source):
     def open(self, window: Path) -> None:
         """Start the profiler now, or arrange to start it once the program turns to the GPU."""
         torch, process = self.module, self.context.process
-        if self._has_yielded:
+        if self._has_yielded or has_postponed():
             return
         self._stop_parents_profiler()
         if self._parents_kineto:
@@ -67,20 +78,21 @@ class TorchSource(Source):
         if self._annotation_cut_in == window:
             self.context.note("restarted", _RESTARTED, window)
         self._window = window
-        at_once = self._has_started or (process.is_starting and process.is_block)
+        opens_block = process.is_starting and process.is_block
+        at_once = self._has_started or (opens_block and not _jax_is_undecided())
         if at_once or not self._gpu_is_uninitialised():
             self._start()
         elif not self._waits_for_gpu:
             self._waits_for_gpu = True
             start = partial(self.attempt, self._start)
             torch.cuda._lazy_call(start)
-            self.patches.after(torch._C, "_cuda_getDeviceCount", start)
+            self.patches.after(torch._C, "_cuda_getDeviceCount", self._on_device_count)
             hook = torch.nn.modules.module.register_module_forward_pre_hook(lambda *_: start())
             self._module_hook = hook
             self.patches.on_undo(hook.remove)
 
     def close(self) -> None:
-        """Wait for the devices, inside the trace, so that unread work is accounted for."""
+        """Stop the profiler and write its trace. The caller has drained the devices."""
         window, kineto = self._window, self._kineto
         self._window = self._kineto = None
         if window is None or self._is_starting:
@@ -97,14 +109,17 @@ class TorchSource(Source):
                 "PyTorch's recording is lost: the program started a profiler, or exited, on "
                 "another thread, from which truelap's cannot be stopped.",
             )
+        elif is_stuck() and kineto.device and self.module.version.hip:
+            # Kineto's ROCm tracer synchronizes as it stops. Its CUDA one only flushes.
+            kineto.stop_growing()
+            postpone(lambda: kineto.stop(None) if kineto.can_stop_here() else None)
+            self.context.note("device-stuck", _NOT_STOPPED)
         else:
-            trace = window / f"torch-{time.time_ns()}.json"
-            try:
-                device.synchronize(self.module)
-            finally:
-                with removed_on_failure(trace):
-                    kineto.stop(trace)
+            with removed_on_failure(window / f"torch-{time.time_ns()}.json") as trace:
+                kineto.stop(trace)
             self.context.windows.count_events(trace.stat().st_size // _BYTES_PER_EVENT)
+            if kineto.device and kineto_lost_work(trace):
+                self.context.windows.mark_lost_work()
             self._annotation_cut_in = window if kineto.has_cut_annotation else None
 
     def stop_growing(self) -> None:
@@ -134,21 +149,51 @@ class TorchSource(Source):
             and cuda.device_count() > 0
         )
 
+    def _on_device_count(self) -> None:
+        if not _jax_is_undecided():
+            self.attempt(self._start)
+
     def _start(self) -> None:
         # Starting calls some of the patched functions, which must find nothing to do.
         if self._window and self._kineto is None and not self._is_starting:
             if self._module_hook:
                 self._module_hook.remove()
-            self._is_starting = self._has_started = True
-            self._kineto = Kineto(self.module, self.context)
+            is_first, self._is_starting, self._has_started = not self._has_started, True, True
+            if self._claim_gpu():
+                if is_first:  # Only this one can come long after its window's own drain.
+                    drain(self.context.note)
+                self._kineto = Kineto(self.module, self.context)
+                self.context.windows.profiler_started()
+            else:
+                self._window = None
             self._is_starting = False
-            self.context.windows.profiler_started()
+
+    def _claim_gpu(self) -> bool:
+        """Return whether the profiler may start: with an NVIDIA GPU, it must have CUPTI."""
+        torch = self.module
+        if not (torch.version.cuda and torch.cuda.is_available()):
+            return True
+        # Many JAX programs use PyTorch only to load data.
+        if jax.has_backend("cuda") and not torch.cuda.is_initialized():
+            cupti.reserve("JAX")
+        if not cupti.claim("PyTorch", self.note_once):
+            return False
+        if os.environ.get("TEARDOWN_CUPTI") != "1":
+            self.note_once("profiler-effect", _CUPTI_STAYS)
+        return True
 
     def _yield_to_program(self) -> None:
         if self._is_starting:
             return
         self._stop_parents_profiler()
         was_open, self._has_yielded = self._window is not None, True
+        if self._kineto or has_postponed():
+            drain(self.context.note)
         self.close()
         if was_open or self.context.windows.has_plan():
             self.context.note("own-profiler", _YIELDED)
+
+
+def _jax_is_undecided() -> bool:
+    """Return whether the program has imported JAX, and not yet started a back end."""
+    return jax.MODULE in sys.modules and not jax.is_initialised()

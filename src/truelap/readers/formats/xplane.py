@@ -17,6 +17,7 @@ import numpy as np
 from truelap.base.intervals import NONE
 from truelap.base.protobuf import MALFORMED, Message, decode
 from truelap.errors import TruelapError
+from truelap.model.notes import Note
 from truelap.model.recording import Recording
 from truelap.readers.chunks import InputFile
 from truelap.readers.events import Events, gather
@@ -26,7 +27,7 @@ from truelap.readers.json.batch import ABSENT, Batch, Wanted, whole_number
 NAME = ".xplane.pb"
 SUFFIXES = (NAME,)
 
-_SPACE_PLANE = 1
+_SPACE_PLANE, _SPACE_ERROR, _SPACE_WARNING = 1, 2, 3
 _PLANE_NAME, _PLANE_LINE, _PLANE_EVENT_TYPE, _PLANE_STAT_TYPE, _PLANE_STAT = 2, 3, 4, 5, 6
 _LINE_ID, _LINE_NAME, _LINE_START_NS, _LINE_EVENT = 1, 2, 3, 4
 _EVENT_TYPE, _EVENT_OFFSET_PS, _EVENT_LENGTH_PS, _EVENT_STAT = 1, 2, 3, 4
@@ -43,7 +44,12 @@ def recognises(file: InputFile) -> bool:
 
 def read(file: InputFile) -> Recording:
     """Read the whole file. A plane becomes a process, and a line a thread."""
-    return jax.translate(_events(memoryview(b"".join(file.chunks())), jax.WANTED))
+    try:
+        space = decode(memoryview(b"".join(file.chunks())))
+        events, notes = _events(space, jax.WANTED), _notes(space)
+    except MALFORMED as error:
+        raise TruelapError("is a damaged or cut-off .xplane.pb file; copy it again") from error
+    return jax.translate(events).with_notes(*notes)
 
 
 def json_copies(names: list[str]) -> set[str]:
@@ -52,13 +58,19 @@ def json_copies(names: list[str]) -> set[str]:
     return {f"{stem}trace.json.gz" for host in hosts for stem in (f"{host}.", "perfetto_")}
 
 
-def _events(data: memoryview, wanted: Wanted) -> Events:
-    try:
-        planes = [_Plane(plane) for plane in decode(data)[_SPACE_PLANE]]
-        events = gather((batch for plane in planes for batch in plane.batches(wanted)), wanted)
-        stats = {key: value for plane in planes for key, value in plane.own_stats.items()}
-    except MALFORMED as error:
-        raise TruelapError("is a damaged or cut-off .xplane.pb file; copy it again") from error
+def _notes(space: Message) -> list[Note]:
+    """Return what the profiler said of itself: the only sign that it lost a GPU's work."""
+    said = (_string([text]).strip() for text in (*space[_SPACE_ERROR], *space[_SPACE_WARNING]))
+    return [
+        Note("profiler-error", f"Work may be missing, because XLA's profiler reported: {text}")
+        for text in dict.fromkeys(said)
+    ]
+
+
+def _events(space: Message, wanted: Wanted) -> Events:
+    planes = [_Plane(plane) for plane in space[_SPACE_PLANE]]
+    events = gather((batch for plane in planes for batch in plane.batches(wanted)), wanted)
+    stats = {key: value for plane in planes for key, value in plane.own_stats.items()}
     header = {key: value for key, value in stats.items() if key.endswith("_version")}
     header["baseTimeNanoseconds"] = stats.get("profile_start_time", 0)
     return replace(events, header=header)
