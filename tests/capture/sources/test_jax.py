@@ -102,7 +102,8 @@ def test_flags_set_after_the_import_and_the_programs_own_profiler(tmp_path):
     ops = by_name(data["ops"])
     assert ops["first"]["device_ns"] > 0
     assert ops["[compile]"]["true_ns"] > 0
-    assert {note["kind"] for note in data["notes"]} - {"unexplained"} == {"own-profiler"}
+    from_timing = {"unexplained", "unrecorded"}  # A pool thread that wakes 1 ms late gives these.
+    assert {note["kind"] for note in data["notes"]} - from_timing == {"own-profiler"}
     assert list(tmp_path.rglob("own/**/*.xplane.pb"))
 
 
