@@ -81,6 +81,7 @@ class Monitor:
 
     @never_compiled
     def _on_sigterm(self, number: int, _: object) -> None:
+        self._windows.is_terminating = True
         if self._windows.is_busy:
             self._windows.defer(partial(self._on_sigterm, number, None))
         elif not self._is_ending:

@@ -6,6 +6,7 @@ from pathlib import Path
 from threading import RLock
 
 from truelap.capture.journal import Span, append_spans, encodable
+from truelap.capture.process.drain import is_stuck
 from truelap.capture.source import Source
 from truelap.model.kinds import LAP_TABLE, Kind
 from truelap.model.stored.run_folder import WORKER_SPANS_NS
@@ -52,7 +53,8 @@ class LapSource(Source, Watcher):
         self._write_spans()
         self._window = None
         between_windows[:] = [self._counted]
-        resolve_pending()
+        if not is_stuck():
+            resolve_pending()
 
     def flush(self) -> None:
         """Hand over the calls counted since last time."""

@@ -40,7 +40,7 @@ class WindowDriver:
         self.machine, self.steps = WindowMachine(plans.first_plan(options, process)), StepCounter()
         self.step_times = StepTimes()
         self.stopped_ns = 0
-        self.is_busy = False
+        self.is_busy = self.is_terminating = False
         self._deferred: Callable[[], None] | None = None
         self._estimate: EventEstimate | None = None
 
@@ -241,7 +241,7 @@ class WindowDriver:
 
     def _drain(self) -> None:
         if self._records_operators():
-            drain(self._journal.note)
+            drain(self._journal.note, lambda: self.is_terminating)
 
     def _others_are_busy(self) -> bool:
         """Return whether another thread may be in an operator that the last profiler saw begin."""
