@@ -53,10 +53,12 @@ class JaxSource(Source, Watcher):
         bridge = sys.modules["jax._src.xla_bridge"]
         self.patches.after(bridge, "backends", partial(self.attempt, self._start_late))
         array = sys.modules["jax._src.array"].ArrayImpl
-        self.patches.wrap(array, "block_until_ready", self._annotate_wait)
+        blocking = partial(self._annotate_wait, "block_until_ready")
+        self.patches.wrap(array, "block_until_ready", blocking)
+        self.patches.wrap(array, "item", partial(self._annotate_wait, "jax.Array.item"))
         # `jax.block_until_ready` may be imported by name, so wrap what it calls for many arrays.
         client = self.module._src.lib.xla_client
-        self.patches.wrap(client, "batched_block_until_ready", self._annotate_wait)
+        self.patches.wrap(client, "batched_block_until_ready", blocking)
         self.patches.append(watchers, self)
 
     def open(self, window: Path) -> None:
@@ -148,8 +150,8 @@ class JaxSource(Source, Watcher):
             with self.module.profiler.TraceAnnotation(f"{THREAD_MARK}{threading.get_native_id()}"):
                 self._marked.yes = True
 
-    def _annotate_wait(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    def _annotate_wait(self, name: str, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         if self._profiler is None:
             return original(*args, **kwargs)
-        with self.module.profiler.TraceAnnotation("block_until_ready"):
+        with self.module.profiler.TraceAnnotation(name):
             return original(*args, **kwargs)

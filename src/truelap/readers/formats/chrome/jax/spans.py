@@ -39,7 +39,9 @@ _PATTERNS = {
         r"PJRT_LoadedExecutable_Execute$|\w+Executable::Execute(Helper\w*|Sharded|Portable)?$"
     ),
     _Type.COMPILING: re.compile(r"backend_compile\w*$|lower_\w+_computation$"),
-    _Type.READ_BACK: re.compile(r"np\.asarray\(jax\.Array\)$|(\$\S+ )?block_until_ready$"),
+    _Type.READ_BACK: re.compile(
+        r"np\.asarray\(jax\.Array\)$|jax\.Array\.item$|(\$\S+ )?block_until_ready$"
+    ),
     _Type.AWAIT: re.compile(r"\w+Buffer::Await$"),
     _Type.TRANSFER: re.compile(r"(Batched)?DevicePut|shard_args$|batched_copy_array|ArrayImpl\."),
     _Type.OWN_WAIT: re.compile(re.escape(OWN_WAIT)),
