@@ -24,7 +24,7 @@ READ_BACKS = {
     "float": lambda y: float(y[0, 0]),
     "method": lambda y: y.block_until_ready(),
     "function": lambda y: jax.block_until_ready([y, y]),
-    "item": lambda y: y.sum().item(),
+    "item": lambda y: y[0, 0].item(),
     "numpy": np.asarray,
     "never": lambda y: None,
 }
