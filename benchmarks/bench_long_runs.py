@@ -13,7 +13,7 @@ from harness import SCRATCH, TRUELAP, Targets, side_by_side
 import truelap
 
 LOOP = """
-import resource, sys, time, torch, truelap
+import re, sys, time, torch, truelap
 x, last, longest = torch.ones(8), time.monotonic(), 0
 end = last + float(sys.argv[1])
 while (now := time.monotonic()) < end:
@@ -23,7 +23,7 @@ while (now := time.monotonic()) < end:
             x.add(x)
     if len(sys.argv) < 3:
         truelap.step()
-print(longest, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+print(longest, int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1000)
 """
 
 torch.set_num_threads(1)

@@ -7,14 +7,16 @@ import pytest
 from support.programs import cli, execute, script
 
 WATCHING = """
-    import atexit, gc, resource, sys, weakref
+    import atexit, gc, re, sys, weakref
 
     def watched(thing, name):
         weakref.finalize(thing, print, "freed", name)
         return thing
 
     def peak():
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024, file=sys.stderr)
+        # `getrusage` would give at least the peak of the process that started this one.
+        with open("/proc/self/status") as status:
+            print(int(re.search("VmHWM:(.*)kB", status.read())[1]) // 1024, file=sys.stderr)
 
     atexit.register(peak)
     gc.disable()  # A cycle that truelap made would then show as a late free.
@@ -64,7 +66,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's unit")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_output_moments_of_freeing_and_peak_memory_are_unchanged(tmp_path, name):
     program = script(tmp_path, WATCHING + PROGRAMS[name])

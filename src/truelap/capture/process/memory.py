@@ -8,6 +8,8 @@ from contextlib import suppress
 _BYTES_PER_EVENT = 200
 _MAX_BYTES_PER_SECOND = 300e6
 """Memory that grows faster than this is tensors or files, not events."""
+_UPDATES_AHEAD = 2
+"""The estimate looks this far ahead, since a flood of events goes on until it is acted on."""
 
 
 class EventEstimate:
@@ -25,10 +27,12 @@ class EventEstimate:
         """Read the memory again, and set `events`. Call this several times a second."""
         now, resident = time.monotonic(), resident_bytes()
         change = resident - self._last
-        if not is_importing and abs(change) < _MAX_BYTES_PER_SECOND * (now - self._updated_at):
-            self._steady_growth += change
+        if is_importing or abs(change) >= _MAX_BYTES_PER_SECOND * (now - self._updated_at):
+            change = 0
+        self._steady_growth += change
         self._last, self._updated_at = resident, now
-        self.events = min(self._steady_growth, resident - self._first) // _BYTES_PER_EVENT
+        growth = min(self._steady_growth, resident - self._first)
+        self.events = (growth + _UPDATES_AHEAD * max(change, 0)) // _BYTES_PER_EVENT
 
 
 def release_memory() -> None:

@@ -20,6 +20,8 @@ LARGE = 4
 """How many times `MAX_EVENTS` a `with` block may hold, or a window that needs it for two steps."""
 
 _ASKED = 16
+_LATER = 0.5
+"""A later window reuses the last one's memory, so its events are noticed late."""
 _SPARSE = 0.1
 _WARM_UP_WITH_STEPS_S = 120
 _WARM_UP_S = 1800
@@ -33,7 +35,7 @@ class Plan:
     opens_at: float = 0
     seconds: float = math.inf
     steps: range | None = None
-    size: int = 1
+    size: float = 1
     """The number of events at which the window closes early, in multiples of `MAX_EVENTS`."""
 
 
@@ -89,7 +91,7 @@ def next_plan(last: Window, started_s: float, run: Path) -> Plan | None:
     else:
         return None
     agreed = _agree_on_time(run / f"window-{last.number + 1}.time", now + wait)
-    return Plan("later", max(agreed, time.time() + GAP_S / 2), LATER_S)
+    return Plan("later", max(agreed, time.time() + GAP_S / 2), LATER_S, size=_LATER)
 
 
 def _agree_on_time(path: Path, proposal: float) -> float:
