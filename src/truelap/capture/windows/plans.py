@@ -11,7 +11,7 @@ from truelap.capture.process.identity import Process
 from truelap.model.stored.run_folder import MIN_EVENTS, Reason, Window
 
 MAX_EVENTS = 120_000
-"""PyTorch needs about 150 MB, and half a second, to write out as many."""
+"""PyTorch needs about 200 MB, and most of a second, to write out as many."""
 FIRST_S = 30.0
 LATER_S = 10.0
 GAP_S = 3.0
@@ -65,7 +65,7 @@ def loop_plan() -> Plan:
 def watch_plan(last: Window, started_s: float) -> Plan | None:
     """Return a window to follow at once on one that saw only a quiet set-up, or else None.
 
-    An idle profiler costs nothing, and a loop with no steps gives no other sign that it has begun.
+    An idle profiler costs little, and a loop with no steps gives no other sign that it has begun.
     """
     most = {"start": _SPARSE * MAX_EVENTS, "later": MIN_EVENTS}.get(last.reason, 0)
     is_quiet = last.events < most and last.end_ns / 1e9 - started_s < _WARM_UP_S
