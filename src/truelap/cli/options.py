@@ -25,6 +25,9 @@ def option(flag: str, metavar: str, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help)
 
 
+Paths = Annotated[
+    list[str], typer.Argument(metavar="PATH...", help="Traces, folders of them, or .truelap files.")
+]
 Format = Annotated[str, option("--format", "|".join(FORMATS), "What to print.")]
 Outputs = Annotated[
     list[Path] | None,

@@ -7,8 +7,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Annotated
 
-import typer
-
 import truelap
 from truelap.analysis.view import View
 from truelap.api.result import CHROME_TRACES, suffix_of
@@ -20,6 +18,7 @@ from truelap.cli.options import (
     Format,
     Open,
     Outputs,
+    Paths,
     Sort,
     Top,
     option,
@@ -31,10 +30,7 @@ _DASK_TIMEOUT_S = 10
 
 
 def report(
-    paths: Annotated[
-        list[str],
-        typer.Argument(metavar="PATH...", help="Traces, folders of them, or .truelap files."),
-    ],
+    paths: Paths,
     by: By = None,
     sort: Sort = None,
     top: Top = None,

@@ -3,21 +3,16 @@
 from contextlib import suppress
 from typing import Annotated
 
-import typer
-
 import truelap
 from truelap.analysis.replay.change import REMOVABLE, Change
 from truelap.api.prediction import Prediction
-from truelap.cli.options import Communication, Destination, Format, Open, Outputs, option
+from truelap.cli.options import Communication, Destination, Format, Open, Outputs, Paths, option
 from truelap.errors import TruelapError
 from truelap.readers.paths import expand
 
 
 def whatif(
-    paths: Annotated[
-        list[str],
-        typer.Argument(metavar="PATH...", help="Traces, folders of them, or .truelap files."),
-    ],
+    paths: Paths,
     scale: Annotated[
         list[str] | None,
         option("--scale", "NAME=FACTOR", "An operator, kernel, class or scope; 0.5 is 2x faster."),

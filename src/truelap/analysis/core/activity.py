@@ -18,6 +18,11 @@ def times_of(timeline: Timeline, rows: Ints) -> IntervalSet:
     return IntervalSet.of(*timeline.times_in_part(rows))
 
 
+def track_times(timeline: Timeline, rows: Ints) -> IntervalSet:
+    """Return the instants at which any of the spans was open, on the track axis."""
+    return IntervalSet.of(timeline.start[rows], timeline.end[rows])
+
+
 def named(timeline: Timeline, rows: Ints, pattern: str) -> Ints:
     """Return those of the spans whose name matches a regular expression."""
     return np.compress(matching(timeline.column("name", rows), pattern), rows)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from truelap.analysis.core.activity import host_collectives, loading
+from truelap.analysis.core.activity import host_collectives, loading, track_times
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.core.classes import COMMUNICATION
 from truelap.analysis.core.timeline import Timeline
@@ -14,7 +14,7 @@ from truelap.analysis.replay.links import Why
 from truelap.analysis.replay.pace import STOPWATCH
 from truelap.analysis.replay.scaling import scaled
 from truelap.analysis.tables.devices import WORK_CLASSES
-from truelap.base.intervals import NONE, IntervalSet, Ints
+from truelap.base.intervals import NONE, IntervalSet
 from truelap.model.kinds import RUNTIME_CALLS, Kind
 
 _OWN_WORK_NS = 300_000
@@ -50,7 +50,7 @@ def _without_waits(analysis: Analysis) -> Alteration:
 
 def _without_input(analysis: Analysis) -> Alteration:
     timeline = analysis.attribution.timeline
-    return Alteration([(_open(timeline, loading(timeline)), 0)])
+    return Alteration([(track_times(timeline, loading(timeline)), 0)])
 
 
 def _without_launches(analysis: Analysis) -> Alteration:
@@ -66,14 +66,14 @@ def _without_launches(analysis: Analysis) -> Alteration:
     edges = analysis.attribution.slices.edges
     unbroken = np.flatnonzero(np.diff(edges) >= _OWN_WORK_NS)
     kept = IntervalSet.of(edges[unbroken], edges[unbroken + 1])
-    kept |= _open(timeline, calls[is_own_work]) | _open(timeline, loading(timeline))
+    kept |= track_times(timeline, calls[is_own_work]) | track_times(timeline, loading(timeline))
     return Alteration([(~kept, _IN_A_GRAPH)])
 
 
 def _without_communication(analysis: Analysis) -> Alteration:
     timeline = analysis.attribution.timeline
     is_collective = analysis[WORK_CLASSES][analysis[GRAPH].lanes.work] == COMMUNICATION
-    return Alteration([(_open(timeline, host_collectives(timeline)), 0)], 1.0 - is_collective)
+    return Alteration([(track_times(timeline, host_collectives(timeline)), 0)], 1.0 - is_collective)
 
 
 _REMOVALS: dict[str, Callable[[Analysis], Alteration]] = {
@@ -82,11 +82,6 @@ _REMOVALS: dict[str, Callable[[Analysis], Alteration]] = {
     "launches": _without_launches,
     "communication": _without_communication,
 }
-
-
-def _open(timeline: Timeline, rows: Ints) -> IntervalSet:
-    """Return when any of some spans was open, on the track axis."""
-    return IntervalSet.of(timeline.start[rows], timeline.end[rows])
 
 
 def _on_threads(timeline: Timeline, recorded: IntervalSet) -> IntervalSet:

@@ -143,7 +143,8 @@ def _as_replayed(analysis: Analysis, alteration: Alteration, time: Floats) -> Re
 
 def _notes(analysis: Analysis, before: Pace, outcomes: list[Outcome]) -> Iterator[Note]:
     removed = [name for outcome in outcomes for name in outcome.change.remove]
-    for name in (name for name in removed if name not in _removable(analysis)):
+    removable = _removable(analysis)
+    for name in (name for name in removed if name not in removable):
         yield Note("no-change", f"{_NOTHING_TO_REMOVE[name]}, so removing {name} changes nothing.")
     for outcome in outcomes if before.mean_step_ns else ():
         old, new = before.mean_step_ns or 1, outcome.pace.mean_step_ns or 0
@@ -153,7 +154,7 @@ def _notes(analysis: Analysis, before: Pace, outcomes: list[Outcome]) -> Iterato
                 f"The steps are uneven, and the figures are their medians. The mean step, "
                 f"{outcome.change.words}, would go from {duration(old)} to {duration(new)}.",
             )
-    if "communication" in _removable(analysis) and not len(analysis[GRAPH].meetings.rank):
+    if "communication" in removable and not len(analysis[GRAPH].meetings.rank):
         yield Note(
             "one-rank",
             "The collectives include waits for ranks that are not here, and are replayed at their "

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 import polars as pl
 
+from truelap.analysis.core.activity import track_times
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.core.classes import CLASSES, operator_classes
 from truelap.analysis.core.timeline import Timeline
@@ -117,7 +118,7 @@ def _scaled_rows(analysis: Analysis, rows: list[str], share: float) -> Alteratio
 
 def _host_time(timeline: Timeline, spans: Ints) -> IntervalSet:
     """Return the spans' time, with that of the autograd threads which work for them."""
-    times = IntervalSet.of(timeline.start[spans], timeline.end[spans])
+    times = track_times(timeline, spans)
     for track in np.flatnonzero(timeline.has_role("backward") & (timeline.main_of != NONE)):
         own = spans[timeline.track[spans] == timeline.main_of[track]]
         first, last = (extent[track] for extent in timeline.host_extents)
