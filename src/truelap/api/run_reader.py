@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _MIN_EVENTS = 150_000
 """With fewer, the trace is written before the worker is ready for it."""
 _TO_REPORT = ("truelap.analysis.ranks.merged", "truelap.render.profile")
+_TO_DELIVER = ("truelap.api.peaks", "truelap.render.formats.terminal")
 
 
 class RunReader:
@@ -48,7 +49,7 @@ class RunReader:
         if self._worker:
             with suppress(Exception), self._worker as worker:
                 answer = worker.submit(_pickled_analysis, self._run, self._view)
-                for module in (*_TO_REPORT, "truelap.render.formats.terminal"):
+                for module in (*_TO_REPORT, *_TO_DELIVER):
                     import_module(module)
                 analysis: Analysis = pickle.loads(answer.result())
                 return analysis

@@ -18,16 +18,20 @@ _Types = Mapping[str, type[pl.DataType]]
 
 
 class Database:
-    """An open database, in which a missing table reads as empty and a missing column as null."""
+    """A database in which a missing table reads as empty, and a missing column as null.
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        connection.text_factory = lambda data: data.decode(errors="replace")
-        self.tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    Each query has a connection of its own, so that two threads can read tables at once.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._address = f"{path.absolute().as_uri()}?mode=ro"
+        with self._query("SELECT name FROM sqlite_master") as rows:
+            self.tables = {name for (name,) in rows}
 
     def columns(self, table: str) -> set[str]:
         """Return the names of the columns of a table or view."""
-        return {row[1].lower() for row in self._connection.execute(f"PRAGMA table_info({table})")}
+        with self._query(f"PRAGMA table_info({table})") as rows:
+            return {row[1].lower() for row in rows}
 
     def select(
         self, table: str, *, texts: Sequence[str] = (), where: str = "1", **columns: str
@@ -43,21 +47,28 @@ class Database:
         return pl.concat([pl.DataFrame(schema=schema), *parts], how="diagonal", rechunk=True)
 
     def _rows(self, sources: list[str], rest: str, types: _Types) -> Iterator[pl.DataFrame]:
-        cursor = self._connection.execute(f"SELECT {', '.join(sources)} {rest}")
-        while rows := cursor.fetchmany(_ROWS_AT_ONCE):
-            columns = dict(zip(types, zip(*rows, strict=True), strict=True))
-            yield pl.DataFrame(columns, types, strict=False)
+        with self._query(f"SELECT {', '.join(sources)} {rest}") as cursor:
+            while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+                columns = dict(zip(types, zip(*rows, strict=True), strict=True))
+                yield pl.DataFrame(columns, types, strict=False)
 
     def _numbers(self, sources: list[str], rest: str, types: _Types) -> Iterator[pl.DataFrame]:
         """Have SQLite join each column into one text, which saves a Python object a number."""
         joined = (f"CAST(group_concat(ifnull({it}, ''), '\n') AS BLOB)" for it in sources)
-        texts = self._connection.execute(f"SELECT {', '.join(joined)} {rest}").fetchone()
+        with self._query(f"SELECT {', '.join(joined)} {rest}") as cursor:
+            texts = cursor.fetchone()
         if texts[0] is not None:
             columns = (
                 pl.read_csv(b"%b\n%b\n" % (name.encode(), text), schema={name: pl.Int64})
                 for name, text in zip(types, texts, strict=True)
             )
             yield pl.DataFrame([column.to_series() for column in columns])
+
+    @contextmanager
+    def _query(self, statement: str) -> Iterator[sqlite3.Cursor]:
+        with closing(sqlite3.connect(self._address, uri=True)) as connection:
+            connection.text_factory = lambda data: data.decode(errors="replace")
+            yield connection.execute(statement)
 
 
 @contextmanager
@@ -70,8 +81,7 @@ def opened(file: InputFile) -> Iterator[Database]:
             with path.open("wb") as copy:
                 copy.writelines(file.chunks())
         try:
-            address = f"{path.absolute().as_uri()}?mode=ro"
-            yield Database(stack.enter_context(closing(sqlite3.connect(address, uri=True))))
+            yield Database(path)
         except (sqlite3.Error, pl.exceptions.ComputeError) as error:
             cause = str(error).partition("\n")[0]
             message = f"is a damaged or cut-off SQLite file ({cause}); copy or export it again"

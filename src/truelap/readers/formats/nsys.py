@@ -7,9 +7,11 @@ only the strings that events refer to are ever read.
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
+from truelap.base.background import Started
 from truelap.base.units import counted
 from truelap.model.kinds import GRAPH_TRACE, Kind
 from truelap.model.notes import Note
@@ -47,9 +49,12 @@ def recognises(database: Database) -> bool:
 
 def read(database: Database) -> Recording:
     """Read the CUDA calls, the device work and the NVTX ranges, and put them on the wall clock."""
+    # Calls and kernels are the two large tables, and SQLite scans them without the GIL.
+    scan = Started(partial(_work, database, "KERNEL", name="demangledName"))
     calls, graphs = _calls(database), _graph_launches(database)
+    kernels = _kernels(database, scan.result())
     recording = gpu.build(
-        [_ranges(database), calls, _kernels(database), graphs, *_transfers(database)],
+        [_ranges(database), calls, kernels, graphs, *_transfers(database)],
         advice=_ADVICE,
         devices=_device_names(database, calls["pid"].unique().to_list()),
         threads=_thread_names(database),
@@ -111,8 +116,7 @@ def _work(database: Database, table: str, **columns: str) -> pl.DataFrame:
     return found.with_columns(pid=_PID)
 
 
-def _kernels(database: Database) -> pl.DataFrame:
-    table = _work(database, "KERNEL", name="demangledName")
+def _kernels(database: Database, table: pl.DataFrame) -> pl.DataFrame:
     return gpu.work(table.with_columns(_names(database, table["name"])), Kind.KERNEL)
 
 
