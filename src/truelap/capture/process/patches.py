@@ -33,14 +33,23 @@ class Patches:
             wrapper.__module__ = owner.__module__
             wrapper.__qualname__ = f"{owner.__qualname__}.{name}"
 
-        def undo() -> None:
+        def disable() -> None:
             nonlocal active
             active = False
-            if getattr(owner, name) is wrapper:
+
+        self.replace(owner, name, wrapper)
+        self.on_undo(disable)
+
+    def replace(self, owner: object, name: str, stand_in: object) -> None:
+        """Set `owner.name`. If another library replaces it again, undoing leaves theirs."""
+        original = getattr(owner, name)
+
+        def restore() -> None:
+            if getattr(owner, name) is stand_in:
                 setattr(owner, name, original)
 
-        setattr(owner, name, wrapper)
-        self._undo.append(undo)
+        setattr(owner, name, stand_in)
+        self.on_undo(restore)
 
     def wrap_everywhere(self, packages: Sequence[str], name: str, around: Around) -> None:
         """Wrap a function that the packages' modules import by name, some of them only later."""

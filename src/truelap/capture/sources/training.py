@@ -16,13 +16,8 @@ class TrainingSource(Source):
 
     def attach(self) -> None:
         """Hook each optimiser's step, the first backward pass and the default process group."""
-
-        @when_compiled(nothing)
-        def after_step(optimiser: object, *_: Any) -> None:
-            self._end_step(optimiser)
-
-        optimisers = sys.modules["torch.optim.optimizer"]
-        self.patches.on_undo(optimisers.register_optimizer_step_post_hook(after_step).remove)
+        add_hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
+        self.patches.on_undo(add_hook(self._end_step).remove)
         self._make_grads = self.module.autograd._make_grads
         self.module.autograd._make_grads = self._before_first_backward
         self.patches.on_undo(self._forget_backward)
@@ -32,8 +27,9 @@ class TrainingSource(Source):
             self.patches.after(groups, "_update_default_pg", partial(self.attempt, self._find_rank))
             self._find_rank()
 
+    @when_compiled(nothing)
     @never_compiled
-    def _end_step(self, optimiser: object) -> None:
+    def _end_step(self, optimiser: object, args: object, kwargs: object) -> None:
         self.attempt(self.context.windows.end_step, optimiser)
 
     @never_compiled

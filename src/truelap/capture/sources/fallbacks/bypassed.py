@@ -81,8 +81,7 @@ class BypassedCalls:
             return value
 
         self._disabled = eval_frame.DisableContext
-        wrapper.__getattr__ = get_watched
-        patches.on_undo(lambda: setattr(wrapper, "__getattr__", get_attribute))
+        patches.replace(wrapper, "__getattr__", get_watched)
         patches.wrap(eval_frame._TorchDynamoContext, "__call__", self._on_compile)
         patches.on_undo(self.forget)
 

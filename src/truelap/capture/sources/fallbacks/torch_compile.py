@@ -116,8 +116,10 @@ class TorchCompileSource(FallbackSource):
         self._frame_names: dict[str, str] = {}
         eval_frame = self.module.eval_frame
         if all(hasattr(eval_frame, name) for name in _SWITCHES):
-            self.patches.wrap(eval_frame, "_callback_from_stance", self._on_stance)
-            self.patches.wrap(eval_frame, "_maybe_set_eval_frame", self._on_switch)
+            # An eager optimiser passes these in each step too, so no wrapper goes between.
+            self._stance, self._switch = (getattr(eval_frame, name) for name in _SWITCHES)
+            self.patches.replace(eval_frame, "_callback_from_stance", self._on_stance)
+            self.patches.replace(eval_frame, "_maybe_set_eval_frame", self._on_switch)
             self._bypassed.attach(eval_frame)
         else:
             self.note_missing_hook("eval_frame switch", "calls are not counted or timed")
@@ -150,20 +152,20 @@ class TorchCompileSource(FallbackSource):
     # Once a switch has turned Dynamo on, it would trace any function that is called. So the
     # switch itself is always the last call made.
 
-    def _on_stance(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
-        callback, thread = original(*args, **kwargs), self._thread
+    def _on_stance(self, *args: Any, **kwargs: Any) -> Any:
+        callback, thread = self._stance(*args, **kwargs), self._thread
         # An eager program only ever asks for None, as its optimiser does in each step.
         if (thread.calls or args != (None,)) and not thread.compiling:
-            self.guarded(self._start, sys._getframe(2), callback)
+            self.guarded(self._start, sys._getframe(1), callback)
         return callback
 
-    def _on_switch(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
+    def _on_switch(self, *args: Any, **kwargs: Any) -> Any:
         calls = self._thread.calls
-        if calls and calls[-1].frame_id == id(sys._getframe(2)):
+        if calls and calls[-1].frame_id == id(sys._getframe(1)):
             calls[-1].switches += 1
             if calls[-1].switches == 2:
                 self.guarded(self._finish, calls.pop())
-        return original(*args, **kwargs)
+        return self._switch(*args, **kwargs)
 
     def _start(self, frame: FrameType, callback: object) -> None:
         calls = self._thread.calls
