@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import count
+from typing import TypeVar
 
 from truelap.capture.folder import count_requests, request_window
 from truelap.capture.journal import Journal
@@ -18,8 +18,11 @@ from truelap.capture.windows.driver import WindowDriver
 from truelap.capture.windows.safe_points import Interrupter
 from truelap.timing.watchers import listeners
 
-_TICK_S = 0.1
-_TICKS_PER_FLUSH = 5
+T = TypeVar("T")
+
+_TICK_S, _FLUSH_S = 0.1, 0.45
+_REST_S = 0.9
+"""The tick between windows. Each one takes the GIL, and a kill may lose no more than a second."""
 _WAIT_FOR_A_STUCK_THREAD_S = 5
 
 
@@ -34,7 +37,7 @@ class Monitor:
         finish: Callable[[], None],
     ) -> None:
         self._windows, self._journal, self._flush, self._finish = windows, journal, flush, finish
-        self._patches, self._ticks = Patches(), count(1)
+        self._patches, self._flush_at = Patches(), time.monotonic() + _FLUSH_S
         self._requests_seen = count_requests(journal.run)
         self._terminated_at: float | None = None
         self._is_ending = self._has_failed = False
@@ -59,8 +62,10 @@ class Monitor:
         """Put the signal handlers and the patched functions back."""
         self._patches.undo()
 
-    def _tick(self) -> None:
-        if next(self._ticks) % _TICKS_PER_FLUSH == 0:
+    def _tick(self) -> float:
+        """Flush and poll, and return the seconds until the next tick."""
+        if (now := time.monotonic()) >= self._flush_at:
+            self._flush_at = now + _FLUSH_S
             self._flush()
             self._journal.compact()
             if (requests := count_requests(self._journal.run)) > self._requests_seen:
@@ -70,12 +75,16 @@ class Monitor:
             self._interrupter.interrupt()
         if self._handlers.has_arrived(signal.SIGTERM):
             self._die_if_stuck()
+            return _TICK_S
+        return min(max(self._windows.machine.quiet_until_s() - time.time(), _TICK_S), _REST_S)
 
     @never_compiled
     def _on_step_or_lap(self, is_step: bool, items: int | None) -> None:
         if is_step:
             self._windows.steps.items.given = items
-        self._safely(self._windows.end_step if is_step else self._windows.begin_lap)
+            self._safely(self._windows.end_step)
+        elif self._windows.machine.due_since_s:
+            self._safely(self._windows.begin_lap)
 
     @never_compiled
     def _on_sigusr2(self, number: int, _: object) -> None:
@@ -102,12 +111,13 @@ class Monitor:
             self._flush()
             die_of(signal.SIGTERM)
 
-    def _safely(self, action: Callable[[], None]) -> None:
+    def _safely(self, action: Callable[[], T]) -> T | None:
         try:
-            action()
+            return action()
         except Exception as error:
             if not self._has_failed:
                 self._has_failed = True
                 message = f"A window or a flush failed, after {type(error).__name__}: {error}"
                 warn(message)
                 self._journal.note("source-failed", message)
+            return None

@@ -192,3 +192,20 @@ def test_ranks_number_their_windows_alike_from_the_start_of_the_loop():
     early.open(FOLDER, at(120))
     assert late.next_action(at(140)) is None
     assert early.close("time", 0, at(150)).number == late.close("time", 0, at(150)).number
+
+
+def test_the_timer_may_rest_only_while_the_program_can_make_nothing_due():
+    machine = WindowMachine(Plan("asked", opens_at=100, seconds=10))
+    assert machine.quiet_until_s() == 0
+    machine.begin_loop(at(50), others_are_busy=False)
+    assert machine.quiet_until_s() == 100
+    machine.request()
+    machine.poll(at(60))
+    assert machine.quiet_until_s() == 0
+    machine.clear_due()
+    machine.open(FOLDER, at(100))
+    assert machine.quiet_until_s() == 0
+    machine.close("time", at(110).unix_ns, at(110))
+    assert machine.quiet_until_s() == float("inf")
+    machine.schedule(Plan("asked", opens_at=200, steps=range(10, 15)))
+    assert machine.quiet_until_s() == 0

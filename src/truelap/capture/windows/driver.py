@@ -141,7 +141,7 @@ class WindowDriver:
 
     def begin_lap(self) -> None:
         """Do what is due, if no step has ended in time."""
-        if self.machine.due_since_s and self.machine.may_act_at_lap(self._now()):
+        if self.machine.may_act_at_lap(self._now()):
             self.act_if_safe()
 
     def act_if_safe(self) -> bool:

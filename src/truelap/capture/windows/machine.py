@@ -22,6 +22,7 @@ timer never changes the state: `poll` only marks an action as due. The best safe
 of a step. If none comes in time, the start of a lap will do, and then the program is interrupted.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
@@ -115,6 +116,16 @@ class WindowMachine:
             return None
         is_time = now.steps in plan.steps if plan.steps else now.unix_ns / 1e9 >= plan.opens_at
         return Action.OPEN if is_time else None
+
+    def quiet_until_s(self) -> float:
+        """Return the Unix time before which only a request can make an action due.
+
+        That is 0 if the program may do so at any moment: by a step, or by beginning its loop.
+        """
+        plan = self.plan
+        if self.window or self.due_since_s or not self.loop_began_s or (plan and plan.steps):
+            return 0
+        return plan.opens_at if plan else math.inf
 
     def poll(self, now: Now) -> None:
         """Mark an action as due, if there is one. It stays due until `clear_due`."""
