@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _MIN_EVENTS = 150_000
 """With fewer, the trace is written before the worker is ready for it."""
-_TO_REPORT = ("truelap.analysis.ranks.merged", "truelap.render.profile")
+_TO_REPORT = ("truelap.analysis.ranks.merged", "truelap.render.profile", "numpy.ma")
+"""Polars imports the last of these when it is first given an array."""
 _TO_DELIVER = ("truelap.api.peaks", "truelap.render.formats.terminal")
 
 
@@ -64,8 +65,7 @@ def _analysis(run: Path) -> "Analysis":
 
 
 def _get_ready(run: Path) -> None:
-    # Polars imports the last of these when it is first given an array.
-    for module in (*_TO_REPORT, "truelap.readers.formats.run", "numpy.ma"):
+    for module in (*_TO_REPORT, "truelap.readers.formats.run"):
         import_module(module)
     _follower(run)
 
