@@ -1,6 +1,8 @@
 """A block's large recording is reported by a second process, exactly as it would be without one."""
 
 import signal
+import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ import torch
 import truelap
 from truelap.api import run_reader
 from truelap.readers.formats import run
-from truelap.readers.workers import Workers
+from truelap.readers.workers import Worker
 
 
 @pytest.fixture
@@ -40,10 +42,8 @@ def test_the_worker_gives_the_report_of_the_run_folder(tmp_path, read_here, opti
 
 
 def test_a_worker_that_dies_costs_only_time(read_here, monkeypatch, capsys):
-    submit = Workers.submit
-    monkeypatch.setattr(
-        Workers, "submit", lambda self, *_: submit(self, signal.raise_signal, signal.SIGKILL)
-    )
+    send, die = Worker.send, partial(signal.raise_signal, signal.SIGKILL)
+    monkeypatch.setattr(Worker, "send", lambda self, _: send(self, die))
     with truelap.profile():
         work()
     assert len(read_here) == 1
@@ -54,3 +54,18 @@ def test_a_program_that_has_failed_gets_no_second_process(read_here):
     with pytest.raises(MemoryError), truelap.profile(quiet=True):
         raise MemoryError(work())
     assert len(read_here) == 1
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_the_profilers_events_are_freed_before_the_report(read_here, monkeypatch, cores):
+    made, alive, enter = [], [], torch.autograd.profiler.profile.__enter__
+    monkeypatch.setattr(run_reader, "usable_cores", lambda: cores)
+    monkeypatch.setattr(
+        torch.autograd.profiler.profile,
+        "__enter__",
+        lambda self: made.append(weakref.ref(self)) or enter(self),
+    )
+    monkeypatch.setattr(truelap.Profile, "report", lambda *_, **__: alive.append(made[0]()))
+    with truelap.profile():
+        work()
+    assert alive == [None]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from truelap.analysis.view import View
@@ -76,5 +76,5 @@ def profile(
         try:
             yield result
         finally:
-            with seldom_collected():
-                session.finish(on_stopping=reader.prepare)
+            with seldom_collected(), closing(reader):
+                session.finish(on_stopping=reader.prepare, spent=reader.spent)

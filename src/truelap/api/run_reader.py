@@ -1,7 +1,7 @@
 """Reads and analyses a block's run as soon after its end as two cores allow.
 
-    program   stop   │ write the trace │ import  │ print
-    worker    import │ decode it       │ analyse │
+    program   stop   │ write the trace │ free the profiler, import │ print
+    worker    import │ decode it       │ analyse                   │ end
 
 A profiler holds the GIL while it stops and writes, so only another process can use that time.
 """
@@ -9,7 +9,7 @@ A profiler holds the GIL while it stops and writes, so only another process can 
 import pickle
 import sys
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,13 +20,17 @@ from truelap.base.machine import usable_cores
 if TYPE_CHECKING:
     from truelap.analysis.core.analysis import Analysis
     from truelap.readers.json.follower import Follower
-    from truelap.readers.workers import Workers
+    from truelap.readers.workers import Worker
 
 _MIN_EVENTS = 150_000
 """With fewer, the trace is written before the worker is ready for it."""
 _TO_REPORT = ("truelap.analysis.ranks.merged", "truelap.render.profile", "numpy.ma")
 """Polars imports the last of these when it is first given an array."""
-_TO_DELIVER = ("truelap.api.peaks", "truelap.render.formats.terminal")
+_TO_DELIVER = (
+    "truelap.api.peaks",
+    "truelap.render.formats.notebook",
+    "truelap.render.formats.terminal",
+)
 
 
 class RunReader:
@@ -34,27 +38,44 @@ class RunReader:
 
     def __init__(self, run: Path, view: View | None) -> None:
         self._run, self._view = run, view
-        self._worker: Workers | None = None
+        self._worker: Worker | None = None
+        self.spent: list[object] = []
+        """What takes long to free, and so is freed while the worker reads."""
 
     def prepare(self, events: int) -> None:
         """Start the worker if so many events repay it. A program that has failed gets none."""
         if events >= _MIN_EVENTS and usable_cores() > 1 and sys.exception() is None:
-            from truelap.readers.workers import Workers
+            from truelap.readers.workers import Worker
 
-            with suppress(OSError, RuntimeError):
-                self._worker = Workers(1)
-                self._worker.submit(_get_ready, self._run)
+            with suppress(OSError):
+                self._worker = Worker()
+                self._worker.send(partial(_get_ready, self._run))
 
     def read(self) -> "Analysis":
         """Return the run's analysis. If the worker fails, this process does its job."""
         if self._worker:
-            with suppress(Exception), self._worker as worker:
-                answer = worker.submit(_pickled_analysis, self._run, self._view)
-                for module in (*_TO_REPORT, *_TO_DELIVER):
-                    import_module(module)
-                analysis: Analysis = pickle.loads(answer.result())
-                return analysis
+            with suppress(Exception):
+                return self._from_worker(self._worker)
+        self.spent.clear()
         return _analysis(self._run)
+
+    def close(self) -> None:
+        """Wait for the worker's process to end."""
+        self.spent.clear()
+        if self._worker:
+            self._worker.end()
+
+    def _from_worker(self, worker: "Worker") -> "Analysis":
+        worker.send(partial(_pickled_analysis, self._run, self._view))
+        self.spent.clear()
+        for module in (*_TO_REPORT, *_TO_DELIVER):
+            import_module(module)
+        _, (failed, outcome) = worker.receive(), worker.receive()
+        worker.kill()
+        if failed:
+            raise outcome
+        analysis: Analysis = pickle.loads(outcome)
+        return analysis
 
 
 def _analysis(run: Path) -> "Analysis":
@@ -89,4 +110,4 @@ def _pickled_analysis(run: Path, view: View | None) -> bytes:
     if view and not analysis.is_merged:
         profile_document(analysis, view)
         analysis = with_small_tables(analysis)
-    return pickle.dumps(analysis)
+    return pickle.dumps(analysis, pickle.HIGHEST_PROTOCOL)

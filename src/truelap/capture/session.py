@@ -64,10 +64,17 @@ class Session:
             self.journal.begin()
         self._activate()
 
-    def finish(self, *, is_exiting: bool = False, on_stopping: OnStopping | None = None) -> None:
+    def finish(
+        self,
+        *,
+        is_exiting: bool = False,
+        on_stopping: OnStopping | None = None,
+        spent: list[object] | None = None,
+    ) -> None:
         """Write any open window, undo every patch, and give a block's report."""
         if self not in _sessions or not self._process.is_current:
             return
+        self._process.spent = spent
         was_innermost, usage = _sessions[-1] is self, usage_since(self._usage)
         self._deactivate(on_stopping)
         if runs := self.windows.step_times.runs:

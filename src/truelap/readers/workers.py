@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
@@ -21,6 +22,8 @@ from truelap.base.gc_threshold import seldom_collected
 from truelap.model.stored.run_folder import unrecorded_environment
 
 T = TypeVar("T")
+Task = Callable[[], object]
+"""A picklable call, such as a `partial` of a module's function."""
 
 _ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _KEEP_MEMORY = {
@@ -47,14 +50,14 @@ class Workers(Executor):
     """
 
     def __init__(self, count: int, *, ahead: bool = False) -> None:
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        for worker in [_Worker() for _ in range(count)] * (1 + ahead):
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        for worker in [Worker() for _ in range(count)] * (1 + ahead):
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(self._idle.qsize(), thread_name_prefix="truelap")
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Queue a call."""
-        return self._threads.submit(self._run, fn, args, kwargs)
+        return self._threads.submit(self._run, partial(fn, *args, **kwargs))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         """Drop what is queued, finish what is running, and end the processes."""
@@ -62,13 +65,13 @@ class Workers(Executor):
         while not self._idle.empty():
             self._idle.get().end()
 
-    def _run(self, *task: Any) -> Any:
+    def _run(self, task: Task) -> Any:
         worker = self._idle.get()
         try:
             failed, outcome = worker.ask(task)
         except (OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
             worker.end()
-            worker = _Worker()
+            worker = Worker()
             raise BrokenExecutor("its worker process died") from error
         finally:
             self._idle.put(worker)
@@ -77,7 +80,9 @@ class Workers(Executor):
         return outcome
 
 
-class _Worker:
+class Worker:
+    """One process, which starts at once and does its tasks in order."""
+
     def __init__(self) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-S", "-c", _BOOT, *map(os.path.abspath, sys.path), _PACKAGE_PARENT],
@@ -97,20 +102,33 @@ class _Worker:
                 for pipe in (self._tasks, self._answers):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
-    def ask(self, task: object) -> tuple[bool, Any]:
+    def send(self, task: Task) -> None:
+        """Hand over a task, which the process begins without any further help from this one."""
+        self._tasks.write(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+        self._tasks.flush()
+
+    def receive(self) -> tuple[bool, Any]:
+        """Wait for the next answer: whether the task failed, and its error or result."""
+        answer: tuple[bool, Any] = pickle.load(self._answers)
+        return answer
+
+    def ask(self, task: Task) -> tuple[bool, Any]:
         """Send a task and return its answer. Threads are answered in the order they sent."""
         with self._sending:
-            self._tasks.write(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
-            self._tasks.flush()
+            self.send(task)
             self._receiving.acquire()
         try:
-            answer: tuple[bool, Any] = pickle.load(self._answers)
-            return answer
+            return self.receive()
         finally:
             self._receiving.release()
 
-    def end(self) -> None:
+    def kill(self) -> None:
+        """Have the process begin to end."""
         self._process.kill()
+
+    def end(self) -> None:
+        """End the process, and wait until it is gone."""
+        self.kill()
         with suppress(OSError), self._process:
             pass
 
@@ -122,9 +140,9 @@ def serve() -> None:
     sys.stdout = sys.stderr
     with suppress(EOFError, BrokenPipeError), seldom_collected():
         while True:
-            function, args, kwargs = pickle.load(tasks)
+            task = pickle.load(tasks)
             try:
-                answer = (False, function(*args, **kwargs))
+                answer = (False, task())
             except Exception as error:
                 answer = (True, error)
             answers.write(pickle.dumps(answer, pickle.HIGHEST_PROTOCOL))

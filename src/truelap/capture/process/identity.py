@@ -29,6 +29,8 @@ class Process:
     """Whether it is a rank of a job, whose other ranks wait while it pauses."""
     is_starting: bool = False
     """True while sources attach to the modules that were imported before the session began."""
+    spent: list[object] | None = None
+    """Takes each stopped profiler, if someone has a better moment than now to free its events."""
     pid: int = field(default_factory=os.getpid)
 
     @property

@@ -37,9 +37,9 @@ class Kineto:
     """
 
     def __init__(self, torch: ModuleType, context: SourceContext) -> None:
-        self._torch, self._session_thread = torch, context.process.thread
+        self._torch, self._process = torch, context.process
         self._is_growing, self.has_cut_annotation = True, False
-        self._owner = None if threading.current_thread() is self._session_thread else _OwnerThread()
+        self._owner = None if threading.current_thread() is self._process.thread else _OwnerThread()
         self.device = _traced_device(torch, context)
         """The type of device whose work is in the trace, if any."""
         waiters.clear()
@@ -64,7 +64,7 @@ class Kineto:
 
     def can_stop_here(self) -> bool:
         """Return whether the calling thread may call `stop`."""
-        return self._owner is not None or threading.current_thread() is self._session_thread
+        return self._owner is not None or threading.current_thread() is self._process.thread
 
     def stop(self, path: Path | None) -> None:
         """Stop, and write the trace unless there is no path for it."""
@@ -81,6 +81,8 @@ class Kineto:
             self._call(lambda: self._profiler.export_chrome_trace(str(path)))
         if self._owner:
             self._owner.stop()
+        if self._process.spent is not None:
+            self._process.spent.append(self._profiler)
         self._profiler = None
         if path and not path.exists():
             raise OSError(f"its trace could not be written. Is {path.parents[2]} full?")
@@ -113,7 +115,7 @@ class Kineto:
 
 def _program_has_other_threads() -> bool:
     others = set(threading.enumerate()) - {threading.current_thread()}
-    return any(thread.name != "truelap" for thread in others)
+    return any(not thread.name.startswith("truelap") for thread in others)
 
 
 def _traced_device(torch: ModuleType, context: SourceContext) -> str | None:
