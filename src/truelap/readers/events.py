@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelap.base.intervals import NONE, Ints, Mask, Nest, end_to_end, extents, latest_end_before
+from truelap.base.intervals import NONE, Ints, Mask, Nest, end_to_end, extents, outermost
 from truelap.base.names import short_name
 from truelap.base.units import counted
 from truelap.model.notes import Note
@@ -114,8 +114,7 @@ class ThreadAxis:
 
     def outermost(self, rows: Ints) -> Ints:
         """Return those of the rows that no other of them encloses."""
-        rows = self.in_order(rows)
-        return rows[self.end[rows] > latest_end_before(self.end[rows])]
+        return outermost(self.end, self.in_order(rows))
 
     def inside(self, outer: Ints, rows: Ints) -> Ints:
         """Return those of the rows that one of `outer` encloses."""

@@ -23,11 +23,6 @@ def track_times(timeline: Timeline, rows: Ints) -> IntervalSet:
     return IntervalSet.of(timeline.start[rows], timeline.end[rows])
 
 
-def named(timeline: Timeline, rows: Ints, pattern: str) -> Ints:
-    """Return those of the spans whose name matches a regular expression."""
-    return timeline.named(rows, pattern)
-
-
 def on_main(timeline: Timeline, rows: Ints) -> Ints:
     """Return those of the spans that are on a main thread."""
     return rows[timeline.has_role("main")[timeline.track[rows]]]
@@ -40,17 +35,17 @@ def device_busy(timeline: Timeline) -> IntervalSet:
 
 def compile_spans(timeline: Timeline) -> Ints:
     """Return the operators that stand for a compilation."""
-    return named(timeline, timeline.rows(Kind.OPERATOR), f"^{pl.escape_regex(COMPILE)}$")
+    return timeline.named(timeline.rows(Kind.OPERATOR), f"^{pl.escape_regex(COMPILE)}$")
 
 
 def loading(timeline: Timeline) -> Ints:
     """Return the scopes in which a main thread was loading data, going by their names."""
-    return named(timeline, on_main(timeline, timeline.rows(*MARKS)), _LOADING)
+    return timeline.named(on_main(timeline, timeline.rows(*MARKS)), _LOADING)
 
 
 def host_collectives(timeline: Timeline) -> Ints:
     """Return the collectives of a back end, such as Gloo, that runs them on host threads."""
-    return named(timeline, timeline.rows(*MARKS), r"^(gloo|mpi|ucc):")
+    return timeline.named(timeline.rows(*MARKS), r"^(gloo|mpi|ucc):")
 
 
 def recorded_times(timeline: Timeline, rows: Ints) -> IntervalSet:
@@ -63,7 +58,7 @@ def recorded_times(timeline: Timeline, rows: Ints) -> IntervalSet:
 
 def optimisers(timeline: Timeline) -> Ints:
     """Return the scopes in which a main thread ran an optimiser."""
-    return named(timeline, on_main(timeline, timeline.rows(*MARKS)), r"(?i)^\W*optimi[sz]er")
+    return timeline.named(on_main(timeline, timeline.rows(*MARKS)), r"(?i)^\W*optimi[sz]er")
 
 
 def tracked_by_autograd(timeline: Timeline) -> Ints:

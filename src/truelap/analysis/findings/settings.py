@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.activity import (
-    named,
     on_main,
     optimisers,
     recorded_times,
@@ -56,10 +55,10 @@ def find_anomaly_mode(analysis: Analysis) -> Iterator[Finding]:
     """Yield a finding if autograd keeps a stack for each operator, and checks each gradient."""
     timeline = analysis.attribution.timeline
     operators = timeline.rows(Kind.OPERATOR)
-    if not len(named(timeline, operators, "^aten::_is_any_true$")):
+    if not len(timeline.named(operators, "^aten::_is_any_true$")):
         return
-    nodes = Nest(timeline.start, timeline.end, named(timeline, operators, BACKWARD_OPERATOR))
-    checks = named(timeline, operators, _CHECKING)
+    nodes = Nest(timeline.start, timeline.end, timeline.named(operators, BACKWARD_OPERATOR))
+    checks = timeline.named(operators, _CHECKING)
     checks = checks[nodes.at(timeline.start[checks]) != NONE]
     # Samples say how long the stack traces took, which every forward operator shares.
     forward = recorded_times(timeline, tracked_by_autograd(timeline))
@@ -105,7 +104,7 @@ def find_threads(analysis: Analysis) -> Iterator[Finding]:
 def find_optimiser_loop(analysis: Analysis) -> Iterator[Finding]:
     """Yield a finding if an optimiser updates one parameter at a time, and could update all."""
     timeline, steady = analysis.attribution.timeline, analysis[STEADY]
-    steps = named(timeline, optimisers(timeline), _HAS_FUSED)
+    steps = timeline.named(optimisers(timeline), _HAS_FUSED)
     if not len(steps):
         return
     operators = timeline.outermost(timeline.rows(Kind.OPERATOR))
@@ -113,7 +112,7 @@ def find_optimiser_loop(analysis: Analysis) -> Iterator[Finding]:
         Nest(timeline.start, timeline.end, steps).at(timeline.start[operators]) != NONE
     ]
     is_no_loop = rf"^aten::_(foreach|fused)_|{BACKWARD_OPERATOR}|^Torch-Compiled"
-    if len(inside) < _MIN_LOOP_OPERATORS * len(steps) or len(named(timeline, inside, is_no_loop)):
+    if len(inside) < _MIN_LOOP_OPERATORS * len(steps) or len(timeline.named(inside, is_no_loop)):
         return
     whole = recorded_times(timeline, steps)
     cost = whole & (steady.window if steady.device is None else steady.parts["host"])

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from truelap.analysis.core.activity import named, optimisers
+from truelap.analysis.core.activity import optimisers
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.tables.functions import STACKS
@@ -54,7 +54,7 @@ def _usual_times(analysis: Analysis, elapsed: Ints) -> NDArray[np.float64]:
     A step that also trains a second model, or applies accumulated gradients, is meant to be longer.
     """
     timeline, steps = analysis.attribution.timeline, analysis.attribution.steps
-    updates = named(timeline, optimisers(timeline), r"^Optimizer\.step#")
+    updates = timeline.named(optimisers(timeline), r"^Optimizer\.step#")
     counts = np.bincount(steps.at(timeline.times_in_part(updates)[0]) + 1, minlength=len(steps) + 1)
     usual = np.full(len(elapsed), np.median(elapsed))
     for count in np.unique(counts[1:]):

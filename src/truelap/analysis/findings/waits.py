@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import named, times_of
+from truelap.analysis.core.activity import times_of
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.replay.change import Change
@@ -88,7 +88,7 @@ def find_unexplained(analysis: Analysis) -> Iterator[Finding]:
 def find_pageable(analysis: Analysis) -> Iterator[Finding]:
     """Yield a finding if the copies that the device names "Pageable" take much time."""
     timeline = analysis.attribution.timeline
-    copies = named(timeline, timeline.rows(Kind.MEMCPY), "Pageable")
+    copies = timeline.named(timeline.rows(Kind.MEMCPY), "Pageable")
     lengths = timeline.lengths(copies)
     ns = times_of(timeline, copies).ns
     if not matters(ns, analysis[WALL_NS], 0.03):

@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import named
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.tables.phases import PHASE_TIMES
 from truelap.base.intervals import NONE, Ints, Nest
@@ -50,7 +49,7 @@ def with_context(analysis: Analysis, events: pl.DataFrame) -> pl.DataFrame:
         "operator": timeline.column("name", call),
         "phase": pl.Series([*_PHASES, "forward"])[phase],
         "in_module": module.is_not_null(),
-        "is_cast": pl.Series(inside(named(timeline, operators, "^aten::_to_copy$")) != NONE),
+        "is_cast": pl.Series(inside(timeline.named(operators, "^aten::_to_copy$")) != NONE),
     }
     return events.with_columns(
         **{name: found[name].cast(dtype) for name, dtype in _GIVEN.items()},

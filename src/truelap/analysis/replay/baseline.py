@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelap.analysis.core.activity import named
 from truelap.analysis.core.analysis import Analysis, Table
 from truelap.analysis.replay.change import Change
 from truelap.analysis.replay.changes import alteration_of
@@ -68,7 +67,7 @@ def _missing(analysis: Analysis) -> str | None:
     if unrecorded > _MAX_UNRECORDED * total:
         part = share(unrecorded, total)
         return f"for {part} of the time the device ran work that is not in it"
-    has_work = timeline.has_work(named(timeline, timeline.rows(Kind.LAUNCH), "Launch"))
+    has_work = timeline.has_work(timeline.named(timeline.rows(Kind.LAUNCH), "Launch"))
     # The last launches' work may only have ended after the recording did.
     lost = int(np.sum(~has_work[: np.flatnonzero(has_work).max(initial=0)]))
     if lost > _MAX_UNRECORDED * len(has_work):

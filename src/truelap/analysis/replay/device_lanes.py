@@ -8,7 +8,6 @@ and stays on every edge.
 
 import numpy as np
 
-from truelap.analysis.core.activity import named
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.streams import LONG_AGO, QUEUED_NS
 from truelap.analysis.replay.links import Links, Why, end_key, start_key
@@ -112,7 +111,7 @@ class DeviceLanes:
         to another stream, unless their times say otherwise.
         """
         timeline, order = self._timeline, self.in_launch_order
-        calls = named(timeline, timeline.rows(Kind.RUNTIME), "StreamWaitEvent")
+        calls = timeline.named(timeline.rows(Kind.RUNTIME), "StreamWaitEvent")
         calls = np.setdiff1d(calls, self._streams.recorded_calls)
         place = np.unique(np.searchsorted(self.launched[order], timeline.times_in_part(calls)[0]))
         place = place[place < len(order)]

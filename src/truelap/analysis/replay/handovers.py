@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelap.analysis.core.activity import host_collectives, loading, named
+from truelap.analysis.core.activity import host_collectives, loading
 from truelap.analysis.core.classes import COMMUNICATING_OPERATORS
 from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.replay.links import Links, Why
@@ -119,7 +119,7 @@ def _launches_work(timeline: Timeline) -> Mask:
 def _is_free(timeline: Timeline, time: Ints) -> Mask:
     """Return whether the thread was in no operator at each time, or in one that communicates."""
     inside = timeline.operators.at(time)
-    talking = named(timeline, inside[inside != NONE], COMMUNICATING_OPERATORS)
+    talking = timeline.named(inside[inside != NONE], COMMUNICATING_OPERATORS)
     return np.isin(inside, np.append(talking, NONE))
 
 

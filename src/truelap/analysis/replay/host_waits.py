@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from truelap.analysis.core.activity import named
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.core.clock_offsets import SKEW_NS
 from truelap.analysis.core.streams import LONG_AGO
@@ -123,14 +122,14 @@ def _would_wait_for(attribution: Attribution, lanes: DeviceLanes, start: Ints) -
     timeline, span = attribution.timeline, attribution.blocking.span
     recorded = attribution.streams.recorded_targets.drop_nulls("work")["call"].to_numpy()
     syncs = np.setdiff1d(span[timeline.kind[span] == Kind.SYNC], recorded)
-    syncs = np.setdiff1d(syncs, named(timeline, syncs, "^dispatch$"))
-    events = np.searchsorted(span, named(timeline, syncs, "Event"))
+    syncs = np.setdiff1d(syncs, timeline.named(syncs, "^dispatch$"))
+    events = np.searchsorted(span, timeline.named(syncs, "Event"))
     if len(events):
-        records = named(timeline, timeline.rows(Kind.RUNTIME), "EventRecord")
+        records = timeline.named(timeline.rows(Kind.RUNTIME), "EventRecord")
         times = np.append(LONG_AGO, np.sort(timeline.times_in_part(records)[0]))
         start = start.copy()
         start[events] = times[np.searchsorted(times, start[events], "right") - 1]
-    wide = np.searchsorted(span, named(timeline, syncs, "Device|Ctx"))
+    wide = np.searchsorted(span, timeline.named(syncs, "Device|Ctx"))
     order = lanes.in_launch_order
     idle = np.searchsorted(span, syncs)
     idle = idle[attribution.blocking.released_by[idle] == NONE]

@@ -19,7 +19,6 @@ from truelap.analysis.core.activity import (
     compile_spans,
     host_collectives,
     loading,
-    named,
     recorded_times,
 )
 from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, keep_by_rank, sum_by_rank
@@ -130,7 +129,7 @@ def _host_claims(
     yield from starved
     yield "unrecorded", recorded_times(timeline, analysis.attribution.blocking.span)
     operators = timeline.rows(Kind.OPERATOR)
-    talking = named(timeline, operators, COMMUNICATING_OPERATORS)
+    talking = timeline.named(operators, COMMUNICATING_OPERATORS)
     computing = recorded_times(timeline, distinct(operators, _model_runs(timeline)))
     yield "compute", computing - recorded_times(timeline, talking)
     yield "communication", recorded_times(timeline, distinct(talking, host_collectives(timeline)))
@@ -138,7 +137,7 @@ def _host_claims(
 
 def _model_runs(timeline: Timeline) -> Ints:
     """Return the runs of a model. Between its nodes it is in its runtime, not in Python."""
-    return named(timeline, timeline.rows(*SCOPES), f"^{MODEL_RUN}$|^unprofiled runs of ")
+    return timeline.named(timeline.rows(*SCOPES), f"^{MODEL_RUN}$|^unprofiled runs of ")
 
 
 def _awaiting_devices(analysis: Analysis) -> dict[int | None, IntervalSet]:
@@ -172,7 +171,7 @@ def why_blind(analysis: Analysis) -> str | None:
     if len(timeline.work):
         return "the times of its device events are not those of running work"
     is_enqueue_only = any(note.kind == "enqueue-only" for note in analysis.outline.notes)
-    on_a_gpu = named(timeline, timeline.rows(Kind.OPERATOR, Kind.ANNOTATION), _GPU_ONLY)
+    on_a_gpu = timeline.named(timeline.rows(Kind.OPERATOR, Kind.ANNOTATION), _GPU_ONLY)
     if len(timeline.rows(Kind.LAUNCH)) or len(on_a_gpu) or is_enqueue_only:
         return "a device was in use, and none of its work was recorded"
     is_sampled = len(analysis[SAMPLES]) and analysis[WALL].ns >= _MIN_SAMPLED_NS

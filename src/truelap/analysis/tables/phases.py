@@ -11,7 +11,6 @@ import polars as pl
 from truelap.analysis.core.activity import (
     host_collectives,
     loading,
-    named,
     on_main,
     optimisers,
     times_of,
@@ -86,7 +85,7 @@ def marked_forward(timeline: Timeline) -> IntervalSet:
 
 
 def _marked(timeline: Timeline, marks: Ints, pattern: str) -> IntervalSet:
-    return times_of(timeline, named(timeline, marks, pattern))
+    return times_of(timeline, timeline.named(marks, pattern))
 
 
 def _unmarked(stretches: IntervalSet, marked: IntervalSet) -> IntervalSet:
@@ -130,8 +129,8 @@ def _backward(analysis: Analysis) -> IntervalSet:
     timeline = analysis.attribution.timeline
     calls, marks = timeline.rows(Kind.OPERATOR), on_main(timeline, timeline.rows(*MARKS))
     # A custom function's forward pass can have any name, so prefer the engine's own spans.
-    nodes = named(timeline, calls, _NODE)
-    inside = times_of(timeline, nodes if len(nodes) else named(timeline, calls, BACKWARD_OPERATOR))
+    nodes = timeline.named(calls, _NODE)
+    inside = times_of(timeline, nodes if len(nodes) else timeline.named(calls, BACKWARD_OPERATOR))
     others = analysis[_OPERATORS] - inside
     start, end = inside.end[:-1], inside.start[1:]
     empty = others.within(start, end) == 0
@@ -159,7 +158,7 @@ def _recompute(timeline: Timeline) -> IntervalSet:
     if not len(forward := tracked_by_autograd(timeline)):
         return IntervalSet.empty()
     operators = timeline.rows(Kind.OPERATOR)
-    nodes = Nest(timeline.start, timeline.end, named(timeline, operators, _NODE))
+    nodes = Nest(timeline.start, timeline.end, timeline.named(operators, _NODE))
     calls = pl.DataFrame({"node": nodes.at(timeline.start[forward]), "end": timeline.end[forward]})
     node, end = calls.filter(pl.col("node") != NONE).group_by("node").max().to_numpy().T
     starts = timeline.start[operators]
@@ -182,7 +181,7 @@ def _evaluation(
     loads = times_of(timeline, loading(timeline))
     work = operators | loads
     in_model = work | on_shared_axis(analysis, samples.times(_MODULE_CALL))
-    model = named(timeline, on_main(timeline, timeline.rows(Kind.OPERATOR)), _RUNS_A_MODEL)
+    model = timeline.named(on_main(timeline, timeline.rows(Kind.OPERATOR)), _RUNS_A_MODEL)
     found, in_mode = marked, IntervalSet.empty()
     if (table := timeline.tables.get(EVALUATING)) is not None:
         recorded = IntervalSet.of(table["start_ns"].to_numpy(), table["end_ns"].to_numpy())
@@ -203,7 +202,7 @@ def _untrained_batches(
 ) -> IntervalSet:
     """Return the time from each load to the next, where nothing between needed a gradient."""
     start, end = loads.start[:-1], loads.start[1:]
-    with_gradient = named(timeline, tracked_by_autograd(timeline), _RUNS_A_MODEL)
+    with_gradient = timeline.named(tracked_by_autograd(timeline), _RUNS_A_MODEL)
     if not len(with_gradient):
         return IntervalSet.empty()  # The trace does not say which operators need one.
     kept = (backward | times_of(timeline, with_gradient)).within(start, end) == 0
