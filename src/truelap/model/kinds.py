@@ -46,6 +46,8 @@ ROLES = ("main", "backward", "helper", "device")
 
 COMPILE = "[compile]"
 """The name of the operator that stands for time spent compiling."""
+DISPATCH = "dispatch"
+"""The name of the call with which JAX launches a whole XLA program."""
 GRAPH_TRACE = "graph_trace"
 """The `detail` of a kernel span that stands for a whole graph, whose kernels were not recorded."""
 OWN_WAIT = "truelap.wait"

@@ -143,3 +143,14 @@ def test_a_numpy_argument_that_jax_has_to_copy_is_a_transfer():
     data = profile.to_dict()
     assert data["device_work"]["memcpy"]["count"] == 3
     assert by_name(data["ops"])["<lambda>"]["device_ns"] > data["device_work"]["memcpy"]["ns"]
+
+
+def test_a_jitted_function_is_the_forward_pass_only_if_it_is_marked_so(x):
+    with truelap.profile(quiet=True) as profile:
+        for name in ("train", "forward") * 2:
+            with truelap.lap(name):
+                heavy(x).block_until_ready()
+            truelap.step()
+    unmarked, marked = profile.to_dict()["steps"][-2:]
+    assert unmarked["device_work_ns"] > unmarked["device_forward_ns"] == 0
+    assert marked["device_work_ns"] == marked["device_forward_ns"] > 0

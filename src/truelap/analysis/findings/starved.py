@@ -18,6 +18,7 @@ from truelap.analysis.tables.setup import uses
 from truelap.base.intervals import IntervalSet
 from truelap.base.names import short_name
 from truelap.base.units import duration, share
+from truelap.model.kinds import DISPATCH
 
 _BETWEEN_LAUNCHES_NS = 1_000_000
 """After a longer gap, the host was doing something other than launching the next kernel."""
@@ -112,7 +113,7 @@ def _launch_advice(analysis: Analysis) -> str:
 def _host_advice(analysis: Analysis, lead: str) -> str:
     if lead == NOT_RECORDED:
         return "Record the host's operators too, to see what it does between launches."
-    if lead == "dispatch":
+    if lead == DISPATCH:
         return "Dispatch less often: put more of the step under one jax.jit."
     if "Launch" in lead or "Alloc" in lead.title():
         return "Run a few steps before recording: first calls load code and allocate memory."

@@ -14,7 +14,7 @@ from truelap.analysis.core.timeline import Timeline
 from truelap.analysis.replay.device_lanes import DeviceLanes
 from truelap.analysis.replay.links import Links, Why, end_key
 from truelap.base.intervals import NONE, IntervalSet, Ints, Mask
-from truelap.model.kinds import Kind
+from truelap.model.kinds import DISPATCH, Kind
 
 _USUAL_DEPTH = 1024
 _MIN_DEPTH = 8
@@ -122,7 +122,7 @@ def _would_wait_for(attribution: Attribution, lanes: DeviceLanes, start: Ints) -
     timeline, span = attribution.timeline, attribution.blocking.span
     recorded = attribution.streams.recorded_targets.drop_nulls("work")["call"].to_numpy()
     syncs = np.setdiff1d(span[timeline.kind[span] == Kind.SYNC], recorded)
-    syncs = np.setdiff1d(syncs, timeline.named(syncs, "^dispatch$"))
+    syncs = np.setdiff1d(syncs, timeline.named(syncs, f"^{DISPATCH}$"))
     events = np.searchsorted(span, timeline.named(syncs, "Event"))
     if len(events):
         records = timeline.named(timeline.rows(Kind.RUNTIME), "EventRecord")

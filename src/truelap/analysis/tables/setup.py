@@ -3,7 +3,7 @@
 import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Table, keep_by_rank
-from truelap.model.kinds import MARKS, TIMED_WORK, Kind
+from truelap.model.kinds import DISPATCH, MARKS, TIMED_WORK, Kind
 
 _SIGNS = {
     "graphs": ((Kind.LAUNCH,), "GraphLaunch"),
@@ -11,7 +11,7 @@ _SIGNS = {
         (Kind.OPERATOR, Kind.KERNEL, *MARKS),
         "^(Torch-Compiled|CompiledFunction|triton_)",
     ),
-    "jax": ((Kind.LAUNCH, Kind.SYNC), "^dispatch$"),
+    "jax": ((Kind.LAUNCH, Kind.SYNC), f"^{DISPATCH}$"),
     "onnx": ((Kind.MODULE, *MARKS), "^model_run$"),
     "loader_workers": (MARKS, "_MultiProcessingDataLoaderIter"),
     "float32": (TIMED_WORK, r"sgemm|scudnn|f32f32|tf32|_s1688|_SB?_"),

@@ -3,14 +3,12 @@
 import numpy as np
 import polars as pl
 
-from truelap.analysis.core.activity import (
-    device_busy,
-)
+from truelap.analysis.core.activity import device_busy
 from truelap.analysis.core.analysis import Analysis, Column, Table, Unit, keep_by_rank
 from truelap.analysis.core.attribution import Attribution
 from truelap.analysis.tables.phases import PHASE_TIMES, marked_forward
 from truelap.base.intervals import IntervalSet, Ints, sum_by
-from truelap.model.kinds import Kind
+from truelap.model.kinds import DISPATCH, Kind
 
 PHASES = (
     *("input", "forward", "backward", "optimiser", "waiting"),
@@ -59,6 +57,7 @@ def _device_phases(attribution: Attribution, claimed: dict[str, IntervalSet]) ->
     """Return the work that each step launched: all of it, and by the phase of its launch.
 
     Work from outside all operators and phases, as in a graph of the whole step, has no phase.
+    Nor has an unmarked XLA program, which often holds the backward pass and the optimiser too.
     """
     timeline, steps, launched = (
         attribution.timeline,
@@ -72,6 +71,8 @@ def _device_phases(attribution: Attribution, claimed: dict[str, IntervalSet]) ->
             chosen[name] = free & times.contains(launched)
             free &= ~chosen[name]
     in_operator = timeline.kind[attribution.launcher.clip(0)] == Kind.OPERATOR
+    programs = timeline.named(timeline.rows(Kind.LAUNCH, Kind.SYNC), f"^{DISPATCH}$")
+    in_operator &= ~np.isin(timeline.launch, programs)
     chosen["forward"] = free & (in_operator | marked_forward(timeline).contains(launched))
     length = timeline.lengths(timeline.work)
     return {

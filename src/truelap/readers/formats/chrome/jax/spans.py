@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from truelap.base.intervals import NONE, Ints, Mask, among
-from truelap.model.kinds import COMPILE, OWN_WAIT, SENTINEL, Kind
+from truelap.model.kinds import COMPILE, DISPATCH, OWN_WAIT, SENTINEL, Kind
 from truelap.model.recording import interned, renamed
 from truelap.readers.assemble import DROP, span_table
 from truelap.readers.classify import work_kind
@@ -98,7 +98,7 @@ def host_spans(events: Events) -> pl.DataFrame:
     caller = axis.nest(rows(_Type.CALL)).around(axis.start[launches], axis.end[launches])
     functions = pl.concat([names, _repeated(UNKNOWN_FUNCTION, 1)])[caller]
     compile_names, compile_ends = _repeated(COMPILE, len(compilers)), events["end"][compiled_at]
-    dispatches = _repeated("dispatch", len(launches))
+    dispatches = _repeated(DISPATCH, len(launches))
     launch_kinds = np.where(_held_by_queue(events, axis, launches), Kind.SYNC, Kind.LAUNCH)
     parts = [
         spans(kept, kind[kept]),
