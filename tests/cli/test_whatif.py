@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support.programs import cli
-from support.traces import hidden_wait
+from support.traces import Trace, hidden_wait
 
 
 @pytest.fixture
@@ -35,3 +35,9 @@ def test_bad_usage_is_one_line(trace, arguments, message):
     assert done.returncode == 2
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
+
+
+def test_an_operator_named_like_a_scopes_row_is_not_taken_for_one(tmp_path):
+    trace = Trace().op("[in session_creation]", 0, 5000).scope("tokenize", 5000, 9000)
+    done = cli("whatif", trace.op("aten::mm", 9000, 9100).write(tmp_path / "trace.json"))
+    assert "tokenize 2x faster" in done.stdout

@@ -19,12 +19,12 @@ from truelap.analysis.replay.links import Why
 from truelap.analysis.replay.pace import Pace
 from truelap.analysis.tables.budget import BOUND, SHARES, bound_of, imports_ns
 from truelap.analysis.tables.devices import CLASS_TIMES, WORK_CLASSES
-from truelap.analysis.tables.operators import OPS, PYTHON
+from truelap.analysis.tables.operators import OPS, PYTHON, without_step_number
 from truelap.base.intervals import Ints, distinct
 from truelap.base.longest_paths import Floats
 from truelap.base.units import duration
 from truelap.errors import TruelapError
-from truelap.model.kinds import HOST_EVENTS, Kind
+from truelap.model.kinds import HOST_EVENTS, MARKS, Kind
 from truelap.model.notes import Note
 from truelap.model.recording import Recording, by_rank
 
@@ -85,8 +85,7 @@ def _usual_changes(analysis: Analysis) -> Iterator[Change]:
     yield from (Change(remove=(name,)) for name in _removable(analysis))
     largest = analysis[CLASS_TIMES].select("name", ns="device_ns")
     if largest.is_empty():
-        largest = analysis[OPS].select("name", ns="true_ns")
-        largest = largest.with_columns(pl.col("name").str.replace(r"^\[in (.*)\]$", "$1"))
+        largest = analysis[OPS].select(_scalable_name(analysis), ns="true_ns")
     largest = largest.filter(
         20 * pl.col("ns") >= pl.sum("ns"),
         ~pl.col("name").str.contains(_NOT_TO_SCALE),
@@ -99,6 +98,14 @@ def _usual_changes(analysis: Analysis) -> Iterator[Change]:
         is_python |= name.str.starts_with("[in ")
     python = path.filter(is_python, 5 * pl.col("ns") >= pl.sum("ns"))
     yield from (Change({name: 0.5}) for name in python["name"].head(1))
+
+
+def _scalable_name(analysis: Analysis) -> pl.Expr:
+    """Return a row's name, or the scope's for `[in scope]`. An operator may be so named too."""
+    timeline, name = analysis.attribution.timeline, pl.col("name")
+    scopes = timeline.column("name", timeline.rows(*MARKS)).unique().cast(pl.String)
+    inner = name.str.replace(r"^\[in (.*)\]$", "$1")
+    return pl.when(inner.is_in(list(map(without_step_number, scopes)))).then(inner).otherwise(name)
 
 
 def _removable(analysis: Analysis) -> list[str]:
