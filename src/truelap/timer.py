@@ -173,6 +173,8 @@ def get_global_timer() -> Timer:
 def set_global_timer(timer: Timer) -> None:
     """Replace the global timer, also for functions that are already decorated."""
     global TIMER
+    if not hasattr(timer, "clock"):
+        raise TypeError(f"timer must be a Timer, not {timer!r}")
     TIMER = timer
 
 

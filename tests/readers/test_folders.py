@@ -1,5 +1,6 @@
 """Folders as users keep them."""
 
+import gzip
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -116,3 +117,32 @@ def test_an_archive_is_to_be_unpacked(tmp_path, kind):
     for given in (archive, tmp_path / "out"):
         with pytest.raises(truelap.TruelapError, match="unpack it first"):
             truelap.load(given)
+
+
+@pytest.mark.parametrize("name", ["a.json.gz", "a (1).json", "a copy.json", "a - Copy.json"])
+@pytest.mark.parametrize("header", [{}, {"distributedInfo": {"rank": 3}}])
+def test_a_copy_of_a_trace_is_read_once(tmp_path, load, name, header):
+    text = step(0, **header).write(tmp_path / "a.json").read_bytes()
+    (tmp_path / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    profile = load(tmp_path)
+    assert micros(profile)["aten::mm"] == 90
+    assert f"Left out {name}: it is a copy of a.json." in str(profile.to_dict()["notes"])
+
+
+def test_another_run_under_a_copys_name_is_kept(tmp_path, load):
+    step(0).write(tmp_path / "a.json")
+    step(1000).write(tmp_path / "a (1).json")
+    assert micros(load(tmp_path))["aten::mm"] == 180
+
+
+@pytest.mark.parametrize(("start", "is_noted"), [(50, False), (10**9, True)])
+def test_processes_that_never_ran_together_are_said_to_be_separate_runs(tmp_path, start, is_noted):
+    step(0).write(tmp_path / "report1.json")
+    step(start, pid=200).write(tmp_path / "report2.json")
+    assert ("separate-runs" in note_kinds(truelap.load(tmp_path))) == is_noted
+
+
+def test_an_open_file_is_refused_by_the_arguments_name(tmp_path):
+    path = step(0).write(tmp_path / "a.json")
+    with path.open("rb") as file, pytest.raises(TypeError, match="paths must be a string or a"):
+        truelap.load(file)

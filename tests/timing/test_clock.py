@@ -176,3 +176,8 @@ def test_a_barrier_only_on_request(sim, monkeypatch):
     with Clock(barrier=True) as clock:
         pass
     assert (clock.waited, clock.duration) == (0.009, 0)
+
+
+def test_only_a_timer_can_be_the_global_one():
+    with pytest.raises(TypeError, match="timer must be a Timer"):
+        truelap.set_global_timer(3)

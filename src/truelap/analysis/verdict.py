@@ -10,13 +10,22 @@ from truelap.analysis.core.classes import COMMUNICATING_OPERATORS
 from truelap.analysis.efficiency.words import matmuls_are_done
 from truelap.analysis.findings import FINDING_LIST, HOST_CAUSES, without_symptoms
 from truelap.analysis.replay.critical_path import host_share
-from truelap.analysis.tables.budget import BOUND, BUDGET, SHARES, STARVED, STEADY_TIMES, awaiting_ns
+from truelap.analysis.tables.budget import (
+    BOUND,
+    BUDGET,
+    SHARES,
+    STARVED,
+    STEADY_TIMES,
+    awaiting_ns,
+    idle_ns,
+    known_ns,
+)
 from truelap.analysis.tables.devices import CLASS_TIMES
 from truelap.analysis.tables.functions import STACKS
 from truelap.analysis.tables.operators import OPS, has_operator_rows
 from truelap.analysis.tables.percentiles import SLOW
 from truelap.analysis.tables.setup import uses
-from truelap.analysis.tables.threads import THREADS, WALL_NS
+from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.names import short_name
 from truelap.base.units import duration, share
 
@@ -64,15 +73,15 @@ def step_ns(analysis: Analysis) -> int | None:
 
 def bound_sentence(analysis: Analysis, *, with_time: bool = True) -> str:
     """Return what limits the program and by how much, or why that is unknown."""
-    bound, ns = analysis[BOUND], analysis[SHARES]
-    known = sum(ns.values()) - ns["unrecorded"]
+    bound, ns, known = analysis[BOUND], analysis[SHARES], known_ns(analysis)
     if bound == "unknown":
         reason = next(iter(analysis[STEADY_TIMES]["blind"].drop_nulls()), None)
         part = share(ns["unrecorded"], sum(ns.values()))
         if not (reason or sum(ns.values())):
             reason = "it is too short, and truelap's own start and end fill it"
-        if not reason and analysis[THREADS].is_empty():
-            reason = "no launch was recorded, so the device's idle time has no known cause"
+        if not reason and idle_ns(analysis):
+            idle = share(idle_ns(analysis), sum(ns.values()))
+            reason = f"the device is idle in {idle} of it, and no launch was recorded to say why"
         if 2 * awaiting_ns(analysis) > ns["unrecorded"]:
             return f"The devices take turns: the busiest waits for others in {part} of the time."
         reason = reason or f"for {part} of the time the device ran work that is not in it"
@@ -94,7 +103,7 @@ def bound_sentence(analysis: Analysis, *, with_time: bool = True) -> str:
         subject = f"a step takes {length}"
     elif analysis[STACKS] and (mean_ns := sum(ns.values()) / ranks) < 0.9 * analysis[WALL_NS]:
         subject = f"less its imports the recording lasts {duration(mean_ns)}"
-    elif 100 * ns["unrecorded"] > known:
+    elif 100 * (sum(ns.values()) - known) > known:
         subject = f"the recording shows {duration(known / ranks)}"
     else:
         subject = f"the recording lasts {duration(analysis[WALL_NS])}"
@@ -104,7 +113,7 @@ def bound_sentence(analysis: Analysis, *, with_time: bool = True) -> str:
 def budget_line(analysis: Analysis) -> str:
     """Return the shares of the budget, largest first, or "" if one part has it all."""
     ns = {part: time for part, time in analysis[SHARES].items() if part != "unrecorded"}
-    known = sum(ns.values())
+    ns["idle"], known = idle_ns(analysis), known_ns(analysis)
     parts = sorted((part for part in ns if 200 * ns[part] >= known), key=lambda part: -ns[part])
     if analysis[BOUND] == "unknown" or len(parts) < 2:
         return ""
@@ -179,7 +188,8 @@ def _compute_advice(analysis: Analysis) -> str:
         ideas.append((fusable, "fuse the small kernels with torch.compile"))
     how = ", or ".join(idea for _, idea in sorted(ideas, reverse=True))
     ns = analysis[SHARES]
-    is_fed = ns["compute"] >= 9 * (sum(ns[it] for it in STARVED) + awaiting_ns(analysis))
+    unfed = sum(ns[it] for it in STARVED) + awaiting_ns(analysis) + idle_ns(analysis)
+    is_fed = ns["compute"] >= 9 * unfed
     only = " Only less device work will help." if is_fed and host_share(analysis) <= 0.1 else ""
     which = "kernels that are not done" if matmuls_are_done(analysis) else "largest kernels"
     return f"{how or f'start with the {which}'}.{only}"

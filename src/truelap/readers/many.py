@@ -21,6 +21,7 @@ from truelap.readers.chunks import Progress
 from truelap.readers.formats import FolderFormat, Piece, nsys_report, rocprof, run, xplane
 from truelap.readers.formats.rocprof import csv_files
 from truelap.readers.gpu import LOCAL_RANKS, NOTHING_TRACED
+from truelap.readers.paths import original_name
 from truelap.readers.ranks import Origin, assign_ranks
 from truelap.readers.workers import Workers
 
@@ -38,7 +39,11 @@ def inputs_in(folder: Path) -> list[Path]:
     """Return the files with a format's suffix, and the folders in a format, at any depth."""
     suffixes = tuple(suffix for known in trace.FILE_FORMATS for suffix in known.SUFFIXES)
     entries = list(_walk(folder, set()))
-    if found := [it for it in entries if it.name.endswith(suffixes) or it.is_dir()]:
+
+    def is_input(path: Path) -> bool:
+        return path.name.endswith(suffixes) or original_name(path.name).endswith(suffixes)
+
+    if found := [it for it in entries if is_input(it) or it.is_dir()]:
         return found
     if archive := next((it for it in entries if it.name.endswith(_ARCHIVES)), None):
         raise TruelapError(f"{archive}: is an archive; unpack it first")
@@ -83,7 +88,7 @@ def pieces_of(paths: Sequence[Path]) -> list[Piece]:
     """Return the pieces of the files and folders that `expand` found."""
     groups: dict[object, list[Path]] = {}
     for path in paths:
-        prefix = rocprof.csv_prefix(path.name)
+        prefix = rocprof.csv_prefix(original_name(path.name))
         groups.setdefault(path if prefix is None else (path.parent, prefix), []).append(path)
     is_one_of_many, pieces = len(groups) > 1, []
     for group in groups.values():

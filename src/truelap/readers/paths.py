@@ -2,12 +2,21 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from truelap.base.arguments import check_types
 from truelap.errors import TruelapError
 
 PathLike = str | os.PathLike[str]
+
+_COPY_MARK = re.compile(r"(?i)( ?\(\d+\)| (- )?copy( \d+)?| \(copy\))(?=\.|$)")
+
+
+def original_name(name: str) -> str:
+    """Return a file's name without what gzip, a browser or a file manager adds for a copy."""
+    return _COPY_MARK.sub("", name).removesuffix(".gz")
 
 
 def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -17,6 +26,7 @@ def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:
 
     found: dict[Path, Path] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        check_types({"paths": PathLike}, {"paths": given})
         for match in _matches(os.path.expanduser(given)):
             inputs = inputs_in(match) if match.is_dir() else [match]
             found |= {path.resolve(): path for path in inputs}

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, filterfalse
+from itertools import count, filterfalse, pairwise
 from pathlib import Path
 
 import polars as pl
@@ -17,9 +17,14 @@ import polars as pl
 from truelap.base.units import counted
 from truelap.model.notes import Note
 from truelap.model.recording import Recording
+from truelap.readers.paths import original_name
 
 _TENSORBOARD_NAME = re.compile(r"(.*)\.\d+\.pt\.trace\.json")
 _CAPTURE_PATH = re.compile(r"(?i)graph[_-]?capture|^capture_traces?/")
+_SEPARATE_RUNS = (
+    "No two of these files were recorded at the same time. If they are separate runs and not one "
+    "job's ranks, this report mixes them: give one at a time, or two to `truelap diff`."
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Origin:
     """The processes that have a main thread."""
     start_ns: int
     end_ns: int
+    spans: int
     side_rows: int
     """The rows of its side tables, by which one with no spans, such as a snapshot, is known."""
     is_saved: bool
@@ -52,6 +58,7 @@ class Origin:
             frozenset(share.tracks.filter(role="main")["pid"]),
             start_ns=spans.select(pl.min("start_ns")).item() or 0,
             end_ns=spans.select(pl.max("end_ns")).item() or 0,
+            spans=spans.height,
             side_rows=sum(table.height for table in share.tables.values() if "track" in table),
             is_saved=is_saved,
             captures_graphs=names.str.contains(r"^(cu|hip)\w*StreamBeginCapture").any(),
@@ -66,6 +73,7 @@ class Origin:
 def assign_ranks(origins: Sequence[Origin]) -> tuple[list[int | None], list[Note]]:
     """Return each recording's rank, or None to leave it out, and the notes that say why."""
     left_out = _saved_copies(origins)
+    left_out |= _exact_copies({at: it for at, it in enumerate(origins) if at not in left_out})
     left_out |= _graph_captures({at: it for at, it in enumerate(origins) if at not in left_out})
     notes = [
         Note("skipped", f"Left out {origins[at].path.name}: {why}.") for at, why in left_out.items()
@@ -82,7 +90,16 @@ def assign_ranks(origins: Sequence[Origin]) -> tuple[list[int | None], list[Note
     if processes and len(set(ranks.values())) > 1:
         unranked = counted(len(processes), "process", "processes")
         notes.append(Note("rank", f"Numbered {unranked} with no rank in reading order."))
+        if _never_overlap([kept[at] for places in processes for at in places], len(processes)):
+            notes.append(Note("separate-runs", _SEPARATE_RUNS))
     return [ranks.get(at) for at in range(len(origins))], list(dict.fromkeys(notes))
+
+
+def _never_overlap(origins: list[Origin], processes: int) -> bool:
+    """Return whether each of several processes' recordings ended before the next began."""
+    ordered = sorted((it for it in origins if it.spans), key=lambda it: it.start_ns)
+    is_apart = all(first.end_ns <= second.start_ns for first, second in pairwise(ordered))
+    return is_apart and min(processes, len(ordered)) > 1
 
 
 def _saved_copies(origins: Sequence[Origin]) -> dict[int, str]:
@@ -106,6 +123,18 @@ def _repeats(saved: Origin, other: Origin) -> bool:
     has_spans = saved.end_ns > saved.start_ns
     is_same_time = saved.overlaps(other) if has_spans else saved.side_rows == other.side_rows > 0
     return is_same_process and is_same_rank and is_same_time
+
+
+def _exact_copies(origins: dict[int, Origin]) -> dict[int, str]:
+    """Return the files that are named as copies of another, and that hold the same events."""
+    first: dict[object, Origin] = {}
+    copies = {}
+    for at, it in sorted(origins.items(), key=lambda item: len(item[1].path.name)):
+        key = (it.path.parent, original_name(it.path.name), it.rank, it.host, it.pids)
+        original = first.setdefault((*key, it.start_ns, it.end_ns, it.spans, it.side_rows), it)
+        if original.path != it.path:
+            copies[at] = f"it is a copy of {original.path.name}"
+    return copies
 
 
 def _graph_captures(origins: dict[int, Origin]) -> dict[int, str]:

@@ -1,6 +1,7 @@
 """The budget, the bound and steps' elapsed times: on paper, on the cases, and on real traces."""
 
 import json
+import re
 
 import pytest
 
@@ -160,3 +161,31 @@ def test_the_cases_figures(case, shared):
     pair = shared / "cases/traces/host_runs_ahead"
     change = truelap.diff(pair / "before.json.gz", pair / "after.json.gz").to_dict()
     assert (change["verdict"], change["ratio"]) == ("slower", pytest.approx(2, rel=0.01))
+
+
+def without_launches(busy_ms, *, with_steps):
+    trace = Trace()
+    for step in range(10):
+        at = 10 * MS * step
+        trace.work(step + 1, at, at + busy_ms * MS)
+        if with_steps:
+            trace.scope(f"ProfilerStep#{step}", at, at + 10 * MS)
+    return trace.load()
+
+
+@pytest.mark.parametrize("with_steps", [False, True])
+def test_without_launches_the_verdict_must_hold_whatever_kept_the_device_idle(with_steps):
+    idle, busy = (without_launches(ms, with_steps=with_steps) for ms in (6, 8))
+    assert (idle.to_dict()["bound"], busy.to_dict()["bound"]) == ("unknown", "compute")
+    assert re.search(r"the device is idle in 3[678]% of it", idle.to_dict()["summary"])
+    assert re.search(r"the device computes in 8[02]% of it", busy.to_dict()["summary"])
+    assert "Only less device work" not in busy.to_dict()["summary"]
+    assert "Device work by device time" in idle.render()
+    assert not idle.to_dict()["critical_path"]
+    assert note_kinds(idle) == ["launch-not-recorded"]
+
+
+def test_work_that_outlasts_the_host_is_noted():
+    trace = Trace().launch("mm", 0, (20, 900 * MS)).op("add", 100, 100 * MS)
+    [note] = trace.load().to_dict()["notes"][:1]
+    assert "worked for 800 ms after the host's last event" in note["message"]

@@ -208,3 +208,26 @@ def test_perfetto_output_is_refused_by_name(tmp_path):
     for name in ("a.json", "a.pftrace"):
         with pytest.raises(truelap.TruelapError, match=r"Perfetto.*--output-format json"):
             truelap.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("keeps_original", [False, True])
+def test_a_table_under_a_copys_name_is_read_once(tmp_path, keeps_original):
+    write_csv(tmp_path)
+    kernels = tmp_path / "908_kernel_trace.csv"
+    (tmp_path / "908_kernel_trace (1).csv").write_bytes(kernels.read_bytes())
+    if not keeps_original:
+        kernels.unlink()
+    assert micros(truelap.load(tmp_path), by="scope") == {"model": 920, "[outside scopes]": 80}
+    assert micros(truelap.load(tmp_path), "device_ns", by="kernel")[GEMM] == 980
+
+
+def test_a_renamed_table_says_why_it_is_alone(tmp_path):
+    write_csv(tmp_path)
+    renamed = (tmp_path / "908_kernel_trace.csv").rename(tmp_path / "kernels.csv")
+    assert "renamed" in note_kinds(truelap.load(renamed))
+
+
+def test_ranges_do_not_hide_that_the_calls_are_missing(tmp_path):
+    write_csv(tmp_path)
+    (tmp_path / "908_hip_api_trace.csv").unlink()
+    assert note_kinds(truelap.load(tmp_path)) == ["no-calls", "launch-not-recorded"]

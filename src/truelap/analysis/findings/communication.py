@@ -6,7 +6,7 @@ from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.findings.finding import Finding, matters
 from truelap.analysis.ranks.communication import COMMUNICATION_SUMMARY
 from truelap.analysis.replay.change import Change
-from truelap.analysis.tables.budget import SHARES, STEADY_TIMES
+from truelap.analysis.tables.budget import SHARES, STEADY_TIMES, known_ns
 from truelap.base.units import duration, share
 
 _OVERLAP = (
@@ -19,8 +19,7 @@ EVEN_OUT = "Even out the ranks' work and input, or look at the late rank's machi
 
 def find(analysis: Analysis) -> Iterator[Finding]:
     """Yield a finding if exposed communication is a real part of the budget, on the mean rank."""
-    shares = analysis[SHARES]
-    ns, known = shares["communication"], sum(shares.values()) - shares["unrecorded"]
+    ns, known = analysis[SHARES]["communication"], known_ns(analysis)
     if not matters(ns, known, 0.1) or (table := analysis[COMMUNICATION_SUMMARY]).is_empty():
         return
     ns_a_rank, total = ns // analysis[STEADY_TIMES].height, int(table["time_ns"].sum())

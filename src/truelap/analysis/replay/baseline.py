@@ -9,7 +9,13 @@ from truelap.analysis.replay.change import Change
 from truelap.analysis.replay.changes import alteration_of
 from truelap.analysis.replay.graph import GRAPH, Alteration
 from truelap.analysis.replay.pace import STOPWATCH, Pace
-from truelap.analysis.tables.budget import NO_OPERATORS, SHARES, STEADY_TIMES, awaiting_ns
+from truelap.analysis.tables.budget import (
+    NO_OPERATORS,
+    SHARES,
+    STEADY_TIMES,
+    awaiting_ns,
+    lacks_launches,
+)
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import NONE
 from truelap.base.longest_paths import Floats
@@ -63,6 +69,8 @@ def _missing(analysis: Analysis) -> str | None:
     """Return what the recording lacks, if it lacks much of the device's work or its launches."""
     shares, attribution = analysis[SHARES], analysis.attribution
     timeline, lanes = attribution.timeline, analysis[GRAPH].lanes
+    if lacks_launches(timeline):
+        return "none of its launches were recorded"
     unrecorded, total = shares["unrecorded"] - awaiting_ns(analysis), sum(shares.values())
     if unrecorded > _MAX_UNRECORDED * total:
         part = share(unrecorded, total)
@@ -73,7 +81,7 @@ def _missing(analysis: Analysis) -> str | None:
     if lost > _MAX_UNRECORDED * len(has_work):
         return f"the work of {share(lost, len(has_work))} of its launches was not recorded"
     if len(lanes.call) and (lanes.call == NONE).all():
-        return "none of its launches were recorded"
+        return "none of its work's launches were recorded"
     return None
 
 

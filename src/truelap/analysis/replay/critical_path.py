@@ -17,7 +17,7 @@ from truelap.analysis.replay.baseline import BASELINE, is_too_large
 from truelap.analysis.replay.graph import GRAPH, Alteration, Graph
 from truelap.analysis.replay.links import Why
 from truelap.analysis.replay.pace import STOPWATCH
-from truelap.analysis.tables.budget import SHARES, STEADY_TIMES, imports_ns
+from truelap.analysis.tables.budget import SHARES, STEADY_TIMES, imports_ns, lacks_launches
 from truelap.analysis.tables.operators import PYTHON, in_words, row_names
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import NONE, IntervalSet, Ints, covered_before, places, ranges
@@ -44,6 +44,8 @@ def _path(analysis: Analysis) -> pl.DataFrame:
         return _PIECES.to_frame()
     if not sum(analysis[SHARES].values()):
         return _PIECES.to_frame()  # What the device did is unknown, and so is what waited for it.
+    if lacks_launches(analysis.attribution.timeline):
+        return _PIECES.to_frame()
     parts, walker = analysis[STOPWATCH].parts, _Walker(analysis[GRAPH])
     longest_rank = parts.filter(pl.col("rank") == pl.col("rank").first())["part"]
     working = filter(analysis[STOPWATCH].has_work, longest_rank)

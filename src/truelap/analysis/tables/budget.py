@@ -30,11 +30,11 @@ from truelap.analysis.core.timeline import MODEL_RUN, Timeline
 from truelap.analysis.tables.devices import WORK_CLASSES
 from truelap.analysis.tables.functions import SAMPLES
 from truelap.analysis.tables.threads import PYTHON_GAPS, WALL
-from truelap.base.intervals import IntervalSet, Ints, distinct, latest_end_before
+from truelap.base.intervals import NONE, IntervalSet, Ints, distinct, latest_end_before
 from truelap.model.kinds import SCOPES, Kind
 
 PARTS = ("compute", "communication", "transfer", "queued", "unrecorded", "input", "compile", "host")
-STARVED = PARTS[-3:]
+BUSY, STARVED = PARTS[:3], PARTS[-3:]
 NO_OPERATORS = "it has no operators"
 
 _COMPUTE_BOUND = 0.7
@@ -60,11 +60,14 @@ class Steady:
     parts: Parts
     step_ns: Ints
     """The elapsed time of each steady step. Without steps, the whole recording is judged."""
+    idle_ns: int
+    """The unrecorded time, if no launch was recorded: the device idled, for an unknown cause."""
 
     @property
     def known_ns(self) -> int:
         """The time of which shares are given."""
-        return sum(times.ns for part, times in self.parts.items() if part != "unrecorded")
+        parts = (times.ns for part, times in self.parts.items() if part != "unrecorded")
+        return sum(parts) + self.idle_ns
 
 
 def bound_of(ns: Mapping[str, float]) -> str:
@@ -75,6 +78,22 @@ def bound_of(ns: Mapping[str, float]) -> str:
     if ns["compute"] + ns["queued"] >= _COMPUTE_BOUND * known:
         return "compute"
     return max(("communication", "transfer", *STARVED), key=ns.__getitem__)
+
+
+def _bound(analysis: Analysis) -> str:
+    """Return what limits the program, unless that depends on why the device was idle."""
+    ns, idle = analysis[SHARES], idle_ns(analysis)
+    first, second = (
+        bound_of(ns | {"unrecorded": ns["unrecorded"] - idle, cause: ns[cause] + idle})
+        for cause in ("host", "queued")
+    )
+    return first if first == second else "unknown"
+
+
+def lacks_launches(timeline: Timeline) -> bool:
+    """Return whether there is device work, from a profiler that was not watching for launches."""
+    has_launches = len(timeline.rows(Kind.LAUNCH)) or (timeline.launch != NONE).any()
+    return bool(len(timeline.work)) and not has_launches
 
 
 def _parts_by_device(analysis: Analysis) -> dict[int | None, Parts]:
@@ -184,7 +203,7 @@ def why_blind(analysis: Analysis) -> str | None:
 def _steady(analysis: Analysis) -> Steady:
     timeline, steps = analysis.attribution.timeline, analysis.attribution.steps
     by_device, window = analysis[PARTS_BY_DEVICE], analysis[WALL]
-    device = max(by_device, key=lambda it: sum(by_device[it][part].ns for part in PARTS[:3]))
+    device = max(by_device, key=lambda it: sum(by_device[it][part].ns for part in BUSY))
     parts, kept = by_device[device], steps.without(WARM_UP, CUT_OFF)
     track = timeline.track[steps.rows[kept]]
     begun, complete = (
@@ -205,7 +224,8 @@ def _steady(analysis: Analysis) -> Steady:
         window -= imports
     if window is not analysis[WALL]:
         parts = {part: times & window for part, times in parts.items()}
-    return Steady(device, window, parts, steps.elapsed[kept])
+    idle = parts["unrecorded"].ns if device is not None and lacks_launches(timeline) else 0
+    return Steady(device, window, parts, steps.elapsed[kept], idle)
 
 
 def _budget_table(analysis: Analysis) -> pl.DataFrame:
@@ -223,14 +243,26 @@ def _steady_table(analysis: Analysis) -> pl.DataFrame:
     median = round(np.median(steady.step_ns)) if len(steady.step_ns) else None
     times = (times.ns for times in steady.parts.values())
     awaiting = steady.parts["unrecorded"] & analysis[AWAITING_DEVICES][steady.device]
-    row = (steady.device, len(steady.step_ns), median, why_blind(analysis), *times, awaiting.ns)
+    row = (steady.device, len(steady.step_ns), median, why_blind(analysis), *times)
     schema = {"device": int, "steps": int, "step_ns": int, "blind": str, **_PART_COLUMNS}
-    return pl.DataFrame([row], schema | {"awaiting_ns": int}, orient="row")
+    schema |= {"awaiting_ns": int, "idle_ns": int}
+    return pl.DataFrame([(*row, awaiting.ns, steady.idle_ns)], schema, orient="row")
 
 
 def awaiting_ns(analysis: Analysis) -> int:
     """Return how much of the `SHARES`' unrecorded time was spent awaiting another device."""
     return int(analysis[STEADY_TIMES]["awaiting_ns"].sum())
+
+
+def idle_ns(analysis: Analysis) -> int:
+    """Return how much of the `SHARES`' unrecorded time is that of ranks with no launches."""
+    return int(analysis[STEADY_TIMES]["idle_ns"].sum())
+
+
+def known_ns(analysis: Analysis) -> int:
+    """Return the time of which the `SHARES` are given as percentages."""
+    ns = analysis[SHARES]
+    return sum(ns.values()) - ns["unrecorded"] + idle_ns(analysis)
 
 
 def _shares(analysis: Analysis) -> dict[str, int]:
@@ -254,12 +286,9 @@ AWAITING_DEVICES = Table("awaiting_devices", _awaiting_devices)
 STEADY = Table("steady", _steady)
 STEADY_TIMES = Table("steady_times", _steady_table, merge=keep_by_rank, cached=True)
 """One row for each rank: `Steady` in figures, with the median step and `AWAITING_DEVICES`."""
-SHARES = Table(
-    "shares",
-    _shares,
-)
+SHARES = Table("shares", _shares)
 """Each part's steady time over all the ranks that can tell, from which the verdict is drawn."""
-BOUND = Table("bound", lambda analysis: bound_of(analysis[SHARES]), key="bound", to_json=str)
+BOUND = Table("bound", _bound, key="bound", to_json=str)
 BUDGET = Table(
     "budget",
     _budget_table,

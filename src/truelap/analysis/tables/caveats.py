@@ -6,16 +6,18 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Table
-from truelap.analysis.tables.budget import AWAITING_DEVICES, PARTS_BY_DEVICE
+from truelap.analysis.tables.budget import AWAITING_DEVICES, BUSY, PARTS_BY_DEVICE, lacks_launches
 from truelap.analysis.tables.devices import DEVICES
-from truelap.analysis.tables.threads import WALL_NS
+from truelap.analysis.tables.threads import WALL, WALL_NS
 from truelap.analysis.tables.waits import IS_UNEXPLAINED, WAITS, waiter
-from truelap.base.intervals import NONE
+from truelap.base.intervals import NONE, IntervalSet
 from truelap.base.units import counted, duration
 from truelap.model.kinds import Kind
 from truelap.model.notes import Note
 
 _WORTH_A_NOTE_NS = 1_000_000
+_USUAL_TAIL_NS = 50_000_000
+"""Any trace that ends without a wait has about a step's work left over."""
 
 
 def _caveats(analysis: Analysis) -> Iterator[Note]:
@@ -37,13 +39,12 @@ def _caveats(analysis: Analysis) -> Iterator[Note]:
             "of running work. They add to device time, but not to busy time or to any wait.",
         )
     orphans = int(np.sum(timeline.launch == NONE))
-    has_only_work = 0 < orphans == len(timeline)
-    if has_only_work:
+    if has_no_launches := lacks_launches(timeline):
         idle = analysis[DEVICES]["idle_ns"].to_numpy().min(initial=analysis[WALL_NS])
         yield Note(
             "launch-not-recorded",
-            "The trace has only device work, so it cannot say why the device was idle for "
-            f"{duration(idle)} of {duration(analysis[WALL_NS])}. Shares leave that out.",
+            "The trace has no launches, so it cannot say why the device was idle for "
+            f"{duration(idle)} of {duration(analysis[WALL_NS])}.",
         )
     elif orphans:
         yield Note(
@@ -51,12 +52,19 @@ def _caveats(analysis: Analysis) -> Iterator[Note]:
             f"No launch was recorded for {counted(orphans, 'piece')} of device work, as "
             "happens to work queued before a trace begins. It counts under [launch not recorded].",
         )
+    tail = 0 if has_no_launches else _after_the_host(analysis)
+    if tail > max(analysis[WALL_NS] / 10, _USUAL_TAIL_NS):
+        yield Note(
+            "after-the-host",
+            f"The device worked for {duration(tail)} after the host's last event. No call waited "
+            "for that, so it is in device time and not in true time.",
+        )
     unexplained = int(waits["unexplained_ns"].sum())
     unrecorded = max(
         0 if device is None else parts["unrecorded"].ns - analysis[AWAITING_DEVICES][device].ns
         for device, parts in analysis[PARTS_BY_DEVICE].items()
     )
-    if 100 * unrecorded > analysis[WALL_NS] and not has_only_work:
+    if 100 * unrecorded > analysis[WALL_NS] and not has_no_launches:
         yield Note(
             "unrecorded",
             f"For {duration(unrecorded)}, launched work waited while the device ran something "
@@ -75,6 +83,19 @@ def _caveats(analysis: Analysis) -> Iterator[Note]:
             f"{duration(worst['unexplained_ns'])} of it in {waiter(worst)}. That time stays with "
             "the caller. The work may predate the trace or belong to another process.",
         )
+
+
+def _after_the_host(analysis: Analysis) -> int:
+    """Return the longest that a device was busy once the host's events had ended."""
+    timeline = analysis.attribution.timeline
+    first, last = timeline.host_extents
+    if not len(ends := timeline.recorded_time(last[last > first])):
+        return 0
+    after = analysis[WALL] - IntervalSet.of(analysis[WALL].start[:1], ends.max(keepdims=True))
+    return max(
+        sum((parts[part] & after).ns for part in BUSY)
+        for parts in analysis[PARTS_BY_DEVICE].values()
+    )
 
 
 def first_of_each(stacked: pl.DataFrame, keys: list[str], text: str) -> pl.DataFrame:

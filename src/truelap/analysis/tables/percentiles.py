@@ -13,6 +13,7 @@ from truelap.analysis.tables.budget import STEADY_TIMES, has_operators
 from truelap.analysis.tables.functions import EXCERPTS, LOOP_TIMES, SAMPLES, STACKS, main_times
 from truelap.analysis.tables.laps import LAP_TREE, LAPS
 from truelap.analysis.tables.operators import OUTSIDE_OPERATORS, row_names
+from truelap.analysis.tables.phases import PHASE_TIMES
 from truelap.analysis.tables.steps import PHASES, STEPS
 from truelap.base.intervals import NONE, IntervalSet, sum_by
 from truelap.base.names import path_end, short_name
@@ -60,9 +61,9 @@ def lost_time(analysis: Analysis, step: int) -> dict[str, Any]:
     excess = {name: own[f"{name}_ns"] - typical[f"{name}_ns"].item() for name in _PLACES}
     phase = max(excess, key=excess.__getitem__)
     line, source = _recorded_line(analysis, step, excess[phase])
-    detail = (
-        (line or _recorded_operator(analysis, step, excess[phase])) if phase in _TOO_BROAD else ""
-    )
+    detail = ""
+    if phase in _TOO_BROAD:
+        detail = line or _recorded_operator(analysis, step, phase, excess[phase])
     place = f"{_PLACES[phase]}, in {detail}" if detail else _PLACES[phase]
     if phase in ("forward", "other") and not has_operators(analysis):
         place = detail or "Python"  # No model was recorded, so the step has no such phases.
@@ -80,8 +81,8 @@ def _recorded_line(analysis: Analysis, step: int, excess_ns: float) -> tuple[str
     return _unusual_line(analysis, own, every, len(rows), excess_ns)
 
 
-def _recorded_operator(analysis: Analysis, step: int, excess_ns: float) -> str:
-    """Return the operator that explains most of a step's excess over the others' mean, or ""."""
+def _recorded_operator(analysis: Analysis, step: int, phase: str, excess_ns: float) -> str:
+    """Return the operator that explains most of a phase's excess over the other steps', or ""."""
     timeline, steps, slices = (
         analysis.attribution.timeline,
         analysis.attribution.steps,
@@ -89,7 +90,9 @@ def _recorded_operator(analysis: Analysis, step: int, excess_ns: float) -> str:
     )
     owned = np.flatnonzero(slices.owner >= 0)
     owner = slices.owner[owned]
-    within = steps.at(timeline.in_part(slices.edges[owned], timeline.track[owner]))
+    start = timeline.in_part(slices.edges[owned], timeline.track[owner])
+    is_in_phase = analysis[PHASE_TIMES]["backward"].contains(start) == (phase == "backward")
+    within = np.where(is_in_phase, steps.at(start), NONE)
     weight = np.where(within == step, len(steps) - 1, np.where(within == NONE, 0, -1))
     ns = sum_by(owner, np.diff(slices.edges)[owned] * weight, len(timeline))
     rows = np.flatnonzero(ns)

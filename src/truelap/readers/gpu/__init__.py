@@ -11,7 +11,7 @@ from dataclasses import replace
 import polars as pl
 
 from truelap.base.units import counted
-from truelap.model.kinds import Kind
+from truelap.model.kinds import RUNTIME_CALLS, Kind
 from truelap.model.notes import Note
 from truelap.model.recording import (
     DEPENDENCIES,
@@ -88,7 +88,7 @@ def build(
     notes = []
     if untimed := given.height - timed.height:
         notes.append(Note("skipped", f"Left out {counted(untimed, 'event')} with no usable time."))
-    if not timed["device"].has_nulls():
+    if not timed["kind"].is_in([kind.label for kind in RUNTIME_CALLS]).any():
         notes.append(Note("no-calls", f"To see launches and waits, {advice}."))
 
     first_device = timed.group_by("pid").agg(pl.min("device")).sort("device", "pid")

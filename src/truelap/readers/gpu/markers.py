@@ -101,10 +101,11 @@ def _claim(
     times = IntervalSet.of(ranges["start_ns"].to_numpy(), ranges["end_ns"].to_numpy())
     inside = launched.within(times.start, times.end)
     throughout = launched.within(times.start[:1], times.end[-1:])
+    extent = int(times.end[-1:].sum() - times.start[:1].sum())
     is_named = _STEP_WORD.search(name) is not None
     if is_named:
         # Evaluation may come between steps. `optimizer.step` launches too little to pass.
-        fits = 2 * inside > throughout or not launched.total
+        fits = 2 * inside > throughout if launched.total else 2 * times.ns > extent
     else:
         fits = ranges.height >= _MIN_REPEATS and 2 * inside > launched.total
         fits &= inside >= _NEARLY_ALL * throughout

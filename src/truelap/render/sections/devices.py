@@ -2,7 +2,7 @@
 
 from truelap.analysis.core.analysis import Analysis
 from truelap.analysis.ranks.communication import COMMUNICATION_SUMMARY, RANKS
-from truelap.analysis.tables.budget import BUDGET, SHARES
+from truelap.analysis.tables.budget import BUDGET, SHARES, known_ns
 from truelap.analysis.tables.devices import DEVICE_WORK, DEVICES
 from truelap.analysis.view import View
 from truelap.base.units import counted, duration
@@ -36,8 +36,7 @@ def budget_blocks(analysis: Analysis, view: View) -> Document:
 
 def communication_blocks(analysis: Analysis, view: View) -> Document:
     """Return each kind of collective. In brief, only if they take a real part of the time."""
-    shares = analysis[SHARES]
-    is_minor = 10 * shares["communication"] < sum(shares.values()) - shares["unrecorded"]
+    is_minor = 10 * analysis[SHARES]["communication"] < known_ns(analysis)
     if (view.is_brief and is_minor) or (rows := analysis[COMMUNICATION_SUMMARY]).is_empty():
         return []
     title = COMMUNICATION_SUMMARY.title + (", over all ranks" if analysis.several_ranks else "")

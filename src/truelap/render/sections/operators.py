@@ -8,7 +8,7 @@ import polars as pl
 
 from truelap.analysis.catalogue import VIEWS, rows_of
 from truelap.analysis.core.analysis import Analysis, Column, largest_first
-from truelap.analysis.tables.budget import BOUND, imports_ns
+from truelap.analysis.tables.budget import BOUND, idle_ns, imports_ns
 from truelap.analysis.tables.devices import LABEL_WIDTH, labels_of
 from truelap.analysis.tables.operators import (
     LAUNCH_NOT_RECORDED,
@@ -71,7 +71,8 @@ def main_blocks(
     if functions_lead(analysis, view) or lines_lead(analysis, view):
         return []
     is_free = view.by is None and view.sort is None
-    if is_free and analysis[BOUND] in _DEVICE_IS_THE_LIMIT and has_device(analysis) and not more:
+    kernels_lead = analysis[BOUND] in _DEVICE_IS_THE_LIMIT or idle_ns(analysis) > 0
+    if is_free and kernels_lead and has_device(analysis) and not more:
         view = replace(view, by="kernel")
     table, rows = VIEWS[view.grouping], rows_of(analysis, view)
     top, hint = _TOP, ""

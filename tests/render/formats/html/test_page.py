@@ -237,8 +237,12 @@ def test_a_charts_long_ticks_are_whole(visit, monkeypatch):
     assert figure.get_by_text("4,000 TFLOP/s").bounding_box()["x"] > figure.bounding_box()["x"]
 
 
-def test_a_name_that_cannot_be_scaled_costs_only_the_predictions(visit):
-    page = visit(Trace().op("[in x]", 0, 900).op("aten::add", 900, 1000).load())
+def test_a_prediction_that_fails_costs_only_the_predictions(visit, monkeypatch):
+    def fail(*_):
+        raise truelap.TruelapError("no operator has that name")
+
+    monkeypatch.setattr("truelap.render.formats.html.answer.forecast", fail)
+    page = visit(Trace().op("aten::add", 0, 1000).load())
     assert "There are no predictions" in page.inner_text("main")
     assert "Operators" in titles(page)
 

@@ -12,7 +12,8 @@ from truelap.model.recording import Recording
 from truelap.model.stored.archive import naming_errors
 from truelap.readers import gpu
 from truelap.readers.chunks import InputFile, Progress, as_utf8
-from truelap.readers.formats.rocprof import CSV_TABLES, records
+from truelap.readers.formats.rocprof import CSV_TABLES, csv_prefix, records
+from truelap.readers.paths import original_name
 
 NAME = "rocprofv3's CSV"
 SUFFIXES = tuple(f"{table}.csv{packed}" for table in CSV_TABLES for packed in ("", ".gz"))
@@ -31,6 +32,10 @@ _NUMBERS = {
 _NAMES = ("kernel_name", "direction", "function", "product_name")
 _AGENTS = {"agent_id": "device", "source_agent_id": "source", "destination_agent_id": "target"}
 _COLUMNS = (*_NUMBERS, *_NAMES, *_AGENTS, "domain", "agent_type", "guid")
+_RENAMED = (
+    "Read on its own. A process's CSV files are read together only under rocprofv3's names, "
+    "such as 1_kernel_trace.csv and 1_hip_api_trace.csv."
+)
 
 _Tables = dict[str, pl.DataFrame]
 """Tables by which of `_NAMES` they have, which says what their rows are."""
@@ -43,24 +48,38 @@ def recognises(file: InputFile) -> bool:
 
 def read(file: InputFile) -> Recording:
     """Read one table on its own."""
-    return _build([_table(file)])
+    recording = _build([_table(file)])
+    is_renamed = csv_prefix(original_name(file.path.name)) is None
+    return recording.with_notes(Note("renamed", _RENAMED)) if is_renamed else recording
 
 
 def read_together(paths: Sequence[Path], progress: Progress) -> Recording:
     """Read the tables of one process, which `Correlation_Id` ties together."""
-    tables, notes = [], []
+    tables: list[_Tables] = []
+    notes = []
     for path in paths:
         with naming_errors(path), path.open("rb") as opened:
             file = InputFile(path, opened, progress)
             try:
-                tables.append(_table(file))
+                table = _table(file)
             except TruelapError as error:
                 notes.append(Note("unreadable", f"Left out {path.name}: {error}."))
+            else:
+                if any(_is_same(table, other) for other in tables):
+                    notes.append(Note("skipped", f"Left out {path.name}: it is a copy."))
+                else:
+                    tables.append(table)
             notes += file.notes
     with naming_errors(paths[0]):
         if not tables:
             raise TruelapError(f"none of its process's files can be read. {notes[0].message}")
         return _build(tables).with_notes(*notes)
+
+
+def _is_same(first: _Tables, second: _Tables) -> bool:
+    return all(
+        name in second and rows.height and rows.equals(second[name]) for name, rows in first.items()
+    )
 
 
 def _table(file: InputFile) -> _Tables:
