@@ -85,3 +85,19 @@ def test_findings_speak_of_no_model_and_no_profiler(uneven):
     assert re.search(r"spin took \d+ ms in its own code", report)
     assert "lost most of that in spin." in report
     assert "profiling slows the host" not in report
+
+
+def test_the_gain_in_steps_shorter_than_a_sample_is_that_of_the_mean_step():
+    def first():
+        until = time.perf_counter() + 0.0012
+        while time.perf_counter() < until:
+            pass
+
+    with truelap.profile(quiet=True) as profile:
+        for _ in range(500):
+            first()
+            spin(0.0008)
+            truelap.step()
+    findings = [it["message"] for it in profile.to_dict()["findings"] if it["kind"] == "python"]
+    assert findings
+    assert all("Without that time, the mean step would go" in message for message in findings)

@@ -74,6 +74,18 @@ def hidden_wait():
     return trace.sync("aten::item", 110, 1005)
 
 
+def replayed_graphs(*, is_lost):
+    """Each step launches one small kernel and a graph, and waits."""
+    trace = Trace()
+    for at in range(0, 50_000, 10_000):
+        trace.launch("aten::copy_", at, (at + 10, at + 30), name="f({lambda()#1})")
+        graph = trace.call("cudaGraphLaunch", at + 20, at + 30)
+        if not is_lost:
+            trace.work(graph, at + 40, at + 9900)
+        trace.sync("aten::item", at + 40, at + 9910)
+    return trace
+
+
 def load_bytes(data, name="trace.json"):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)

@@ -11,7 +11,7 @@ from truelap.api.result import check_format, check_output
 from truelap.api.run_reader import RunReader
 from truelap.base.arguments import check_types
 from truelap.base.gc_threshold import seldom_collected
-from truelap.capture.folder import new_run
+from truelap.capture.folder import discard_if_temporary, new_run
 from truelap.capture.join import handing_over
 from truelap.capture.options import Options, Steps, step_range
 from truelap.capture.process.identity import warn
@@ -68,12 +68,13 @@ def profile(
                 result.save(path, **vars(view))
         except Exception as error:
             warn(f"the report failed, and the program goes on: {error}")
+        discard_if_temporary(folder)  # SIGTERM ends the process straight after this.
 
     with new_run(run_dir, options) as folder, handing_over(folder, options):
         reader = RunReader(folder, None if quiet else view)
         session = Session(folder, options, report=deliver)
-        session.start()
         try:
+            session.start()
             yield result
         finally:
             with seldom_collected(), closing(reader):

@@ -30,12 +30,18 @@ def new_run(parent: _Parent, options: Options, command: Sequence[str] = ()) -> I
     """Yield a new folder for one run: kept inside `parent`, or temporary if there is none."""
     info = {"command": list(command or sys.orig_argv), "chooses_window": options.chooses_window}
     folder = _create_with_fallback(parent, info)
-    is_kept, creator = folder.name.startswith("run-"), os.getpid()
+    creator = os.getpid()
     try:
         yield folder
     finally:
-        if not is_kept and os.getpid() == creator:
-            shutil.rmtree(folder, ignore_errors=True)
+        if os.getpid() == creator:
+            discard_if_temporary(folder)
+
+
+def discard_if_temporary(run: Path) -> None:
+    """Delete a folder from `new_run`, unless it is one to keep."""
+    if not run.name.startswith("run-"):
+        shutil.rmtree(run, ignore_errors=True)
 
 
 def shared_run(parent: Path) -> Path:

@@ -13,7 +13,7 @@ import platform
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -21,6 +21,7 @@ from truelap.capture.journal import Journal
 from truelap.capture.monitor import Monitor
 from truelap.capture.options import Options
 from truelap.capture.process.identity import Process, rank_in_environment
+from truelap.capture.process.signal_handlers import ctrl_c_held
 from truelap.capture.process.usage import read_usage, usage_since
 from truelap.capture.source import AttachedSources, SourceContext
 from truelap.capture.sources import SOURCES
@@ -57,12 +58,14 @@ class Session:
 
     def start(self) -> None:
         """Begin recording. The thread that calls this must also call `finish`."""
-        if _sessions:
-            _sessions[-1]._deactivate()
-        _sessions.append(self)
-        if self._report:
-            self.journal.begin()
-        self._activate()
+        with ctrl_c_held(), ExitStack() as stack:
+            if _sessions:
+                stack.enter_context(_sessions[-1].windows.own_time())
+                _sessions[-1]._deactivate()
+            _sessions.append(self)
+            if self._report:
+                self.journal.begin()
+            self._activate()
 
     def finish(
         self,
@@ -75,24 +78,17 @@ class Session:
         if self not in _sessions or not self._process.is_current:
             return
         self._process.spent = spent
-        was_innermost, usage = _sessions[-1] is self, usage_since(self._usage)
-        self._deactivate(on_stopping)
-        if runs := self.windows.step_times.runs:
-            self.journal.write("rows", table=STEP_TIMES, rows=[*map(vars, runs)])
-            self.journal.write(
-                "rows", table=STEP_TALLY, rows=[self.windows.step_times.tally().row()]
-            )
-        self.journal.write_lazily("usage", **usage)
-        self.journal.write_lazily("end", end_ns=time.time_ns(), steps=self.windows.steps.count)
-        with suppress(OSError):
-            self.journal.folder.rmdir()
-        _sessions.remove(self)
-        if was_innermost and _sessions:
-            _sessions[-1].windows.adopt(self.windows)
-            if not is_exiting:
-                _sessions[-1]._activate()
-        if self._report:
-            self._report()
+        outer = _sessions[-2] if _sessions[-1] is self and len(_sessions) > 1 else None
+        # These run last first, and even after a Ctrl-C that was held.
+        with self.windows.own_time(), ExitStack() as afterwards:
+            if outer and not is_exiting:
+                afterwards.callback(outer._activate)
+            with ctrl_c_held():
+                self._end(on_stopping)
+                if outer:
+                    outer.windows.adopt(self.windows)
+                if self._report:
+                    afterwards.callback(self._report)
 
     def add_rows(self, table: str, rows: list[dict[str, object]]) -> None:
         """Add rows to one of the recording's tables. The reader adds their `pid`."""
@@ -108,6 +104,19 @@ class Session:
                 self._sources.flush()
             finally:
                 self._flushing.release()
+
+    def _end(self, on_stopping: OnStopping | None) -> None:
+        usage = usage_since(self._usage)
+        self._deactivate(on_stopping)
+        if runs := self.windows.step_times.runs:
+            self.journal.write("rows", table=STEP_TIMES, rows=[*map(vars, runs)])
+            tally = self.windows.step_times.tally()
+            self.journal.write("rows", table=STEP_TALLY, rows=[tally.row()])
+        self.journal.write_lazily("usage", **usage)
+        self.journal.write_lazily("end", end_ns=time.time_ns(), steps=self.windows.steps.count)
+        with suppress(OSError):
+            self.journal.folder.rmdir()
+        _sessions.remove(self)
 
     def _build_for_this_process(self, *, is_worker: bool) -> None:
         is_block = self._report is not None

@@ -90,6 +90,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=unrecorded_environment() | _ONE_THREAD | _KEEP_MEMORY,
+            process_group=0,  # Ctrl-C is for the parent.
         )
         self._tasks = cast(IO[bytes], self._process.stdin)
         self._answers = cast(IO[bytes], self._process.stdout)

@@ -181,6 +181,18 @@ def stepping(*lengths):
     return trace
 
 
+def test_a_slow_phase_is_blamed_only_on_its_own_operators():
+    trace, at = Trace(), 0
+    for number, (forward, backward) in enumerate([(5, 5), (5, 5), (25, 26), (5, 5), (5, 5)]):
+        middle, end = at + forward * MS, at + (forward + backward) * MS
+        trace.scope(f"ProfilerStep#{number}", at, end).op("aten::conv2d", at, middle)
+        trace.scope("backward", middle, end)
+        for part in range(3):
+            trace.op(f"part{part}", *(middle + (end - middle) * it // 3 for it in (part, part + 1)))
+        at = end
+    assert "lost most of that in its backward phase." in findings(trace)["uneven-steps"]["message"]
+
+
 def test_uneven_steps_name_the_slowest_and_its_phase():
     assert findings(stepping(10, 11, 10, 12, 10)) == {}
     found = findings(stepping(10, 10, 40, 10, 10))["uneven-steps"]

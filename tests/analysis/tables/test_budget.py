@@ -6,7 +6,7 @@ import re
 import pytest
 
 import truelap
-from support.traces import US, Trace, assert_balanced, by_name, note_kinds
+from support.traces import US, Trace, assert_balanced, by_name, note_kinds, replayed_graphs
 
 MS = 1000
 
@@ -189,3 +189,8 @@ def test_work_that_outlasts_the_host_is_noted():
     trace = Trace().launch("mm", 0, (20, 900 * MS)).op("add", 100, 100 * MS)
     [note] = trace.load().to_dict()["notes"][:1]
     assert "worked for 800 ms after the host's last event" in note["message"]
+
+
+@pytest.mark.parametrize(("is_lost", "bound"), [(False, "compute"), (True, "unknown")])
+def test_there_is_no_verdict_where_only_the_graphs_kernels_were_lost(is_lost, bound):
+    assert replayed_graphs(is_lost=is_lost).load().to_dict()["bound"] == bound

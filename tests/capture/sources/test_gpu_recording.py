@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import truelap
-from support.traces import by_name, note_kinds
+from support.traces import by_name, note_kinds, replayed_graphs
 from truelap import devices
 from truelap.capture.process import drain
 from truelap.capture.sources import cupti, kineto
@@ -206,3 +206,9 @@ def test_sync_events_are_asked_for():
     fake._C._profiler._ExperimentalConfig = asked.update
     kineto._profiler_config(fake, None)
     assert asked["enable_cuda_sync_events"]
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_window_that_lost_only_its_graphs_kernels_has_lost_its_work(tmp_path, is_lost):
+    trace = replayed_graphs(is_lost=is_lost).write(tmp_path / "trace.json")
+    assert kineto_lost_work(trace) == is_lost

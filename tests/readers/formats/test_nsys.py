@@ -207,3 +207,14 @@ def test_nsys_exports_a_report_out_of_the_users_way(report, tmp_path):
     nsys.write_text(f"#!{sys.executable}\nraise SystemExit('Version 2030 is too new')")
     with pytest.raises(truelap.TruelapError, match="failed on it: Version 2030 is too new"):
         truelap.load(report)
+
+
+@pytest.mark.parametrize(("step", "count"), [("step", 4), (None, 0)])
+def test_with_ranges_alone_a_step_must_fill_most_of_the_time(load, step, count):
+    export = Export()
+    for at in range(1000, 5000, 1000):
+        export.range("forward", at + 1, at + 800)
+        export.range("optimizer.step", at + 800, at + 900)
+        if step:
+            export.range(step, at, at + 950)
+    assert load(export).steps()["name"].to_list() == [step] * count

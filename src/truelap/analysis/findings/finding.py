@@ -17,6 +17,7 @@ from truelap.model.kinds import WORK
 MAX_STRETCHES = 10_000
 _SMALLEST_NS = 1_000_000
 _WORTH_FIXING = 0.01
+_SAMPLES_A_STEP = 10
 _IF_FIXED = "If fixed"
 
 
@@ -55,8 +56,13 @@ class Finding:
         """Return a copy with a gain that was measured outside the timeline, out of `whole_ns`."""
         return replace(self, gain_ns=gain_ns, outlook=_outlook(what, whole_ns, whole_ns - gain_ns))
 
-    def with_gain(self, analysis: Analysis, fix: Change, *, when: str = _IF_FIXED) -> "Finding":
-        """Return a copy that says what a fix would save, where that can be predicted."""
+    def with_gain(
+        self, analysis: Analysis, fix: Change, *, when: str = _IF_FIXED, sample_ns: int = 0
+    ) -> "Finding":
+        """Return a copy that says what a fix would save, where that can be predicted.
+
+        If the fix's times come from samples, `sample_ns` is how long one stands for.
+        """
         found = self._with_times(analysis, fix)
         if is_too_large(analysis) or not (before := analysis[BASELINE].trusted):
             return found
@@ -66,6 +72,8 @@ class Finding:
         # The median step would hide a gain that comes from a few slow ones.
         mean_gain = (before.mean_step_ns or 0) - (after.mean_step_ns or 0)
         is_typical = 2 * ((before.step_ns or 0) - (after.step_ns or 0)) >= mean_gain
+        # Samples are right about the sum of short steps, and not about any one of them.
+        is_typical &= (before.step_ns or 0) >= _SAMPLES_A_STEP * sample_ns
         for what, old, new in (
             ("a step", before.step_ns if is_typical else None, after.step_ns),
             ("the mean step", before.mean_step_ns, after.mean_step_ns),

@@ -46,6 +46,7 @@ def find_functions(analysis: Analysis) -> Iterator[Finding]:
     samples, stacks, steady = analysis[SAMPLES], analysis[STACKS], analysis[STEADY]
     if not len(samples):
         return
+    sample_ns = int(np.median(samples.end - samples.start))
     python = samples.dividing(steady.parts["host"] & analysis[PYTHON_GAPS])
     totals = python.totals()
     totals = totals.filter(
@@ -65,7 +66,7 @@ def find_functions(analysis: Analysis) -> Iterator[Finding]:
             own = totals.filter(function=function)
             times = python.times_of(np.isin(python.stack, own["stack"].to_numpy()))
             yield _slow_function(analysis, own, of_time).with_gain(
-                analysis, Change(host_time=times), when="Without that time"
+                analysis, Change(host_time=times), when="Without that time", sample_ns=sample_ns
             )
 
 

@@ -183,10 +183,10 @@ def has_operators(analysis: Analysis) -> bool:
 
 
 def why_blind(analysis: Analysis) -> str | None:
-    """Return why a recording with no timed device work cannot say what limits it, if it cannot."""
+    """Return why a recording that lacks the device's work cannot say what limits it, if so."""
     timeline = analysis.attribution.timeline
     if len(analysis.attribution.streams.timed):
-        return None
+        return "the work of its graph launches was not recorded" if _lost_graphs(timeline) else None
     if len(timeline.work):
         return "the times of its device events are not those of running work"
     is_enqueue_only = any(note.kind == "enqueue-only" for note in analysis.outline.notes)
@@ -198,6 +198,16 @@ def why_blind(analysis: Analysis) -> str | None:
     if not has_operators(analysis) and (has_missed or not is_sampled):
         return NO_OPERATORS
     return None if analysis[WALL].ns else "its events take no time"
+
+
+def _lost_graphs(timeline: Timeline) -> bool:
+    """Return whether most graph launches have no work, though later launches do."""
+    launches = timeline.rows(Kind.LAUNCH)
+    if not len(graphs := timeline.named(launches, "GraphLaunch")):
+        return False
+    latest = timeline.times_in_part(launches[timeline.has_work(launches)])[0].max(initial=0)
+    graphs = graphs[timeline.times_in_part(graphs)[0] < latest]
+    return bool(2 * timeline.has_work(graphs).sum() < len(graphs))
 
 
 def _steady(analysis: Analysis) -> Steady:

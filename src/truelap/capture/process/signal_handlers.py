@@ -6,14 +6,17 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
 from truelap.capture.process.patches import Around, Patches
 
 Handler = Callable[[int, FrameType | None], None]
+
+_SIGACTION_BYTES = 512
+"""More than any platform's `struct sigaction`."""
 
 
 class HiddenHandlers:
@@ -127,6 +130,54 @@ class _ArrivalDetector:
             status = os.fstat(self._file.fileno())
             return status.st_size if status.st_ino == self._inode else None
         return None
+
+
+class _Hold:
+    """A handler that keeps one signal back, and passes a second one on."""
+
+    def __init__(self, handler: Handler) -> None:
+        self.handler, self.has_signal = handler, False
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.has_signal = not self.has_signal
+        if not self.has_signal:
+            self.handler(number, frame)
+
+
+@contextmanager
+def ctrl_c_held() -> Iterator[None]:
+    """Deliver Ctrl-C once the outermost such block has ended. A second one is delivered at once."""
+    handler = signal.getsignal(signal.SIGINT)
+    if isinstance(handler, _Hold) or not (callable(handler) and _is_main_thread()):
+        yield
+        return
+    _set_python_handler(signal.SIGINT, hold := _Hold(handler))
+    try:
+        yield
+    finally:
+        if signal.getsignal(signal.SIGINT) is hold:
+            _set_python_handler(signal.SIGINT, handler)
+        if hold.has_signal:
+            handler(signal.SIGINT, sys._getframe())
+
+
+def is_ctrl_c_pending() -> bool:
+    """Return whether `ctrl_c_held` is keeping a Ctrl-C back."""
+    handler = signal.getsignal(signal.SIGINT)
+    return isinstance(handler, _Hold) and handler.has_signal
+
+
+def _set_python_handler(number: int, handler: Handler) -> None:
+    """Set a signal's Python handler, and keep any C handler that a library has put before it."""
+    if sys.platform == "win32":
+        signal.signal(number, handler)
+        return
+    import ctypes
+
+    sigaction, native = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
+    sigaction(int(number), None, native)
+    signal.signal(number, handler)
+    sigaction(int(number), native, None)
 
 
 def die_of(number: int) -> None:

@@ -15,12 +15,17 @@ from truelap.base.protobuf import decode
 _KERNEL = re.compile(rb'"cat":\s*"kernel"')
 # A pattern that starts with plain text is searched for several times faster.
 _LAUNCH = re.compile(rb'Launch(?:(?:Cooperative)?Kernel\w*|(?<=GraphLaunch)|(?<=KernelLaunch))"')
+_GRAPH_LAUNCH_ID = re.compile(rb'GraphLaunch"[^}]*?"correlation":\s*(\d+)')
+_WORK_ID = re.compile(rb'(?s)"cat":\s*"(?:kernel|gpu_mem\w+)".*?"correlation":\s*(\d+)')
 _SPACE_PLANE, _SPACE_ERROR, _PLANE_NAME, _PLANE_LINE, _PLANE_STAT_TYPE = 1, 2, 2, 3, 5
 
 
 def kineto_lost_work(trace: Path) -> bool:
-    """Return whether most of the launches in a Kineto trace have no kernel."""
+    """Return whether most of a Kineto trace's launches, or of its graph launches, ran nothing."""
     with _mapped(trace) as text:
+        graphs = set(_GRAPH_LAUNCH_ID.findall(text))
+        if graphs and 2 * len(graphs.intersection(_WORK_ID.findall(text))) < len(graphs):
+            return True
         launches, kernels = len(_LAUNCH.findall(text)), len(_KERNEL.findall(text))
         # Launches that are captured into a graph run nothing.
         if kernels and text.find(b"StreamBeginCapture") >= 0:

@@ -12,6 +12,7 @@ from truelap.capture.options import Options
 from truelap.capture.process.drain import drain
 from truelap.capture.process.identity import Process
 from truelap.capture.process.memory import EventEstimate
+from truelap.capture.process.signal_handlers import ctrl_c_held, is_ctrl_c_pending
 from truelap.capture.source import AttachedSources
 from truelap.capture.windows import plans, safe_points
 from truelap.capture.windows.machine import Action, Now, State, WindowMachine
@@ -205,15 +206,26 @@ class WindowDriver:
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        """Keep the timer and signal handlers from acting in the middle of a block."""
-        self.is_busy = True
+        """Keep the timer, signal handlers and Ctrl-C from acting in the middle of a block."""
+        with ctrl_c_held():
+            self.is_busy = True
+            try:
+                yield
+            finally:
+                self.machine.clear_due()
+                self.is_busy = False
+                if self._deferred:
+                    self._deferred()
+
+    @contextmanager
+    def own_time(self) -> Iterator[None]:
+        """Take a block's time off the running laps, except the wait for work that they queued."""
+        began_ns, before_ns = time.time_ns(), overhead.ns
         try:
             yield
         finally:
-            self.machine.clear_due()
-            self.is_busy = False
-            if self._deferred:
-                self._deferred()
+            spent_ns = time.time_ns() - max(began_ns, self.stopped_ns)
+            overhead.ns = max(overhead.ns, before_ns + spent_ns)
 
     def defer(self, action: Callable[[], None]) -> None:
         """Call `action` once the `busy` block has ended."""
@@ -263,7 +275,7 @@ class WindowDriver:
 
     def _drain(self) -> None:
         if self._records_operators():
-            drain(self._journal.note, lambda: self.is_terminating)
+            drain(self._journal.note, lambda: self.is_terminating or is_ctrl_c_pending())
 
     def _others_are_busy(self) -> bool:
         """Return whether another thread may be in an operator that the last profiler saw begin."""
@@ -281,12 +293,10 @@ class WindowDriver:
 
     @contextmanager
     def _pause(self) -> Iterator[None]:
-        """Take a block's time off the running laps, except the wait for work that they queued."""
-        with self.busy():
+        with self.busy(), self.own_time():
             self._drain()
             self.stopped_ns = time.time_ns()
             yield
-            overhead.ns += max(time.time_ns() - self.stopped_ns, 0)
 
     def _count_and_restart(self) -> bool:
         """Stop the profilers, as the estimate may be wrong. Return whether they were restarted."""
