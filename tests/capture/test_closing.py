@@ -112,5 +112,5 @@ def test_a_lap_around_a_block_does_not_pay_for_its_ending(monkeypatch, owner, na
         torch.ones(3).sin()
         before_first(monkeypatch, owner, name, lambda: time.sleep(2))
     data = outer.to_dict()
-    assert by_name(data["laps"])["all"]["total_ns"] < 1e9
+    assert by_name(data["laps"])["all"]["time_ns"] < 1e9
     assert data["wall_ns"] < 1e9

@@ -18,10 +18,10 @@ from truelap.model.recording import COUNTERS, DEPENDENCIES, Recording, by_rank, 
 from truelap.model.stored.archive import is_archive, naming_errors, without_cache
 from truelap.readers import trace
 from truelap.readers.chunks import Progress
+from truelap.readers.copy_names import original_name
 from truelap.readers.formats import FolderFormat, Piece, nsys_report, rocprof, run, xplane
 from truelap.readers.formats.rocprof import csv_files
 from truelap.readers.gpu import LOCAL_RANKS, NOTHING_TRACED
-from truelap.readers.paths import original_name
 from truelap.readers.ranks import Origin, assign_ranks
 from truelap.readers.workers import Workers
 

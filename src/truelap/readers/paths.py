@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,13 +9,6 @@ from truelap.base.arguments import check_types
 from truelap.errors import TruelapError
 
 PathLike = str | os.PathLike[str]
-
-_COPY_MARK = re.compile(r"(?i)( ?\(\d+\)| (- )?copy( \d+)?| \(copy\))(?=\.|$)")
-
-
-def original_name(name: str) -> str:
-    """Return a file's name without what gzip, a browser or a file manager adds for a copy."""
-    return _COPY_MARK.sub("", name).removesuffix(".gz")
 
 
 def expand(paths: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -17,7 +17,7 @@ import polars as pl
 from truelap.base.units import counted
 from truelap.model.notes import Note
 from truelap.model.recording import Recording
-from truelap.readers.paths import original_name
+from truelap.readers.copy_names import original_name
 
 _TENSORBOARD_NAME = re.compile(r"(.*)\.\d+\.pt\.trace\.json")
 _CAPTURE_PATH = re.compile(r"(?i)graph[_-]?capture|^capture_traces?/")

@@ -212,3 +212,10 @@ def test_sync_events_are_asked_for():
 def test_a_window_that_lost_only_its_graphs_kernels_has_lost_its_work(tmp_path, is_lost):
     trace = replayed_graphs(is_lost=is_lost).write(tmp_path / "trace.json")
     assert kineto_lost_work(trace) == is_lost
+
+
+def test_a_wait_is_moved_to_a_thread_with_a_longer_id(tmp_path):
+    trace = tmp_path / "trace.json"
+    trace.write_text(json.dumps({"tid": 899, "ts": 1}, indent=4))
+    move_waits(trace, [(SimpleNamespace(native_id=899, ident=1), 4_194_303)])
+    assert json.loads(trace.read_text()) == {"tid": 4_194_303, "ts": 1}

@@ -21,6 +21,7 @@ _PHASES = {
     "optimiser": "in the optimiser",
 }
 _WORTH_NAMING = 0.005
+_NEARLY = 0.99
 _MISSED = 1.2
 
 
@@ -127,7 +128,9 @@ def _missed_peak(analysis: Analysis, row: Mapping[str, Any]) -> str:
     inside = readings.filter(pl.any_horizontal(False, *overlaps))["peak"].to_numpy().max(initial=0)
     if not inside:
         return ""
-    step, highest = readings["step", "peak"].row(readings["peak"].arg_max() or 0)
+    # What one step allocates is often still held as the next begins, a little higher.
+    highest = readings["peak"].to_numpy().max()
+    step = readings.filter(pl.col("peak") >= _NEARLY * highest)["step"][0]
     if highest > _MISSED * inside:
         hint = (
             "--delay and --duration choose one"

@@ -201,13 +201,13 @@ def why_blind(analysis: Analysis) -> str | None:
 
 
 def _lost_graphs(timeline: Timeline) -> bool:
-    """Return whether most graph launches have no work, though later launches do."""
+    """Return whether several graph launches, and most, have no work, though later launches do."""
     launches = timeline.rows(Kind.LAUNCH)
     if not len(graphs := timeline.named(launches, "GraphLaunch")):
         return False
     latest = timeline.times_in_part(launches[timeline.has_work(launches)])[0].max(initial=0)
     graphs = graphs[timeline.times_in_part(graphs)[0] < latest]
-    return bool(2 * timeline.has_work(graphs).sum() < len(graphs))
+    return bool((~timeline.has_work(graphs)).sum() > max(len(graphs) / 2, 1))
 
 
 def _steady(analysis: Analysis) -> Steady:

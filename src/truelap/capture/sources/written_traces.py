@@ -58,7 +58,8 @@ def move_waits(trace: Path, waiters: Iterable[tuple[threading.Thread, int]]) -> 
     callers = {b"%d" % tid: caller for thread, caller in waiters for tid in _trace_ids(thread)}
     if not callers:
         return
-    pattern = re.compile(rb'"tid": (%s),' % b"|".join(callers))
+    # The file is edited in place, and the spaces make room for a longer id.
+    pattern = re.compile(rb'"tid": (%s),\s*' % b"|".join(callers))
     with _mapped(trace) as text:
         for start, end, tid in [(*found.span(), found[1]) for found in pattern.finditer(text)]:
             moved = (b'"tid":%d,' % callers[tid]).ljust(end - start)

@@ -12,8 +12,8 @@ from truelap.model.recording import Recording
 from truelap.model.stored.archive import naming_errors
 from truelap.readers import gpu
 from truelap.readers.chunks import InputFile, Progress, as_utf8
+from truelap.readers.copy_names import original_name
 from truelap.readers.formats.rocprof import CSV_TABLES, csv_prefix, records
-from truelap.readers.paths import original_name
 
 NAME = "rocprofv3's CSV"
 SUFFIXES = tuple(f"{table}.csv{packed}" for table in CSV_TABLES for packed in ("", ".gz"))
