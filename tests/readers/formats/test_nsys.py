@@ -218,3 +218,12 @@ def test_with_ranges_alone_a_step_must_fill_most_of_the_time(load, step, count):
         if step:
             export.range(step, at, at + 950)
     assert load(export).steps()["name"].to_list() == [step] * count
+
+
+def test_a_program_with_no_operators_is_not_said_to_be_python(load):
+    export = Export()
+    for at in (1000, 9000):
+        export.launch("k", at, (at + 6, at + 16))
+    report = load(export).render()
+    assert "[host code]" in report
+    assert "Python" not in report

@@ -18,7 +18,7 @@ from truelap.analysis.replay.graph import GRAPH, Alteration, Graph
 from truelap.analysis.replay.links import Why
 from truelap.analysis.replay.pace import STOPWATCH
 from truelap.analysis.tables.budget import SHARES, STEADY_TIMES, imports_ns, lacks_launches
-from truelap.analysis.tables.operators import PYTHON, in_words, row_names
+from truelap.analysis.tables.operators import in_words, outside_row, row_names
 from truelap.analysis.tables.threads import WALL_NS
 from truelap.base.intervals import NONE, IntervalSet, Ints, covered_before, places, ranges
 from truelap.model.kinds import Kind
@@ -182,8 +182,10 @@ def steady_path(analysis: Analysis) -> pl.DataFrame:
     ns = pl.col("steady_ns" if rows["steady_ns"].sum() else "ns").sum()
     ranks = analysis[STEADY_TIMES].height
     importing_ns = 0 if rows["steady_ns"].sum() else imports_ns(analysis) // ranks
-    rows = rows.group_by(in_words(pl.col("name")), "side").agg(ns=ns)
-    rows = rows.with_columns(pl.col("ns") - importing_ns * (pl.col("name") == f"[{PYTHON}]"))
+    rows = rows.group_by(in_words(analysis, pl.col("name")), "side").agg(ns=ns)
+    rows = rows.with_columns(
+        pl.col("ns") - importing_ns * (pl.col("name") == outside_row(analysis))
+    )
     return largest_first(rows.filter(pl.col("ns") > 0), "ns")
 
 

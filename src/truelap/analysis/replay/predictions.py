@@ -19,7 +19,7 @@ from truelap.analysis.replay.links import Why
 from truelap.analysis.replay.pace import Pace
 from truelap.analysis.tables.budget import BOUND, SHARES, bound_of, imports_ns
 from truelap.analysis.tables.devices import CLASS_TIMES, WORK_CLASSES
-from truelap.analysis.tables.operators import OPS, PYTHON, without_step_number
+from truelap.analysis.tables.operators import OPS, outside_row, without_step_number
 from truelap.base.intervals import Ints, distinct
 from truelap.base.longest_paths import Floats
 from truelap.base.units import duration
@@ -93,7 +93,7 @@ def _usual_changes(analysis: Analysis) -> Iterator[Change]:
     yield from (Change({name: 0.5}) for name in largest["name"].head(_TOP))
     # A device's classes say nothing of the Python that may keep it waiting.
     name, path = pl.col("name"), steady_path(analysis)
-    is_python = name == f"[{PYTHON}]"
+    is_python = name == outside_row(analysis)
     if analysis[CLASS_TIMES].height:
         is_python |= name.str.starts_with("[in ")
     python = path.filter(is_python, 5 * pl.col("ns") >= pl.sum("ns"))

@@ -93,7 +93,7 @@ def _row_aliases(analysis: Analysis) -> Aliases:
     """Return the bracketed rows of the table of operators, with the words that reports use."""
     name = pl.col("name")
     rows = analysis[OPS].filter(name.str.starts_with("["), name != WAITING_FOR_BACKWARD)
-    pairs = rows.select(name, words=in_words(name)).rows()
+    pairs = rows.select(name, words=in_words(analysis, name)).rows()
     return {row: (row, plain_words(row), words, words[1:-1]) for row, words in pairs}
 
 

@@ -132,9 +132,15 @@ def _row_names(timeline: Timeline, owners: Ints) -> pl.Series:
     return pl.concat(choices).gather(choice)
 
 
-def in_words(name: pl.Expr) -> pl.Expr:
+def outside_row(analysis: Analysis) -> str:
+    """Return the words for the time outside operators. Runtime calls alone may not be Python's."""
+    is_any_language = analysis[OPS]["device_ns"].sum() and not has_operator_rows(analysis)
+    return "[host code]" if is_any_language else f"[{PYTHON}]"
+
+
+def in_words(analysis: Analysis, name: pl.Expr) -> pl.Expr:
     """Return the names of rows, with the bracketed ones that stand for a cause in plain words."""
-    name = name.str.replace(r"^\[(outside operators|in ProfilerStep)\]$", f"[{PYTHON}]")
+    name = name.str.replace(r"^\[(outside operators|in ProfilerStep)\]$", outside_row(analysis))
     return name.str.replace(r"^\[in enumerate\(Data.*", "[loading data]")
 
 

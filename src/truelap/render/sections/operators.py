@@ -12,11 +12,11 @@ from truelap.analysis.tables.budget import BOUND, idle_ns, imports_ns
 from truelap.analysis.tables.devices import LABEL_WIDTH, labels_of
 from truelap.analysis.tables.operators import (
     LAUNCH_NOT_RECORDED,
-    PYTHON,
     TOTAL_NS,
     WAITING_FOR_BACKWARD,
     in_words,
     merge_view,
+    outside_row,
 )
 from truelap.analysis.tables.scopes import MODULE_GROUPS, MODULES
 from truelap.analysis.tables.waits import WAITS, whole_stack
@@ -115,8 +115,8 @@ def main_blocks(
 def _in_brief(analysis: Analysis, ops: pl.DataFrame) -> pl.DataFrame:
     """Return the rows in plain words, without the artefacts of recording, and imports apart."""
     ops = ops.filter(~pl.col("name").is_in(_ARTEFACTS))
-    ops = merge_view(ops.with_columns(in_words(pl.col("name"))), "true_ns")
-    is_python, times = pl.col("name") == f"[{PYTHON}]", ("true_ns", "self_ns", "host_ns")
+    ops = merge_view(ops.with_columns(in_words(analysis, pl.col("name"))), "true_ns")
+    is_python, times = pl.col("name") == outside_row(analysis), ("true_ns", "self_ns", "host_ns")
     if not (ns := min(imports_ns(analysis), int(ops.filter(is_python)["true_ns"].sum()))):
         return ops
     imports = ops.filter(is_python).with_columns(
