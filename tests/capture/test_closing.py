@@ -114,3 +114,34 @@ def test_a_lap_around_a_block_does_not_pay_for_its_ending(monkeypatch, owner, na
     data = outer.to_dict()
     assert by_name(data["laps"])["all"]["time_ns"] < 1e9
     assert data["wall_ns"] < 1e9
+
+
+@pytest.mark.parametrize(("outer", "inner"), [({"delay": 1000}, {}), ({}, {"delay": 1000})])
+def test_a_lap_around_a_block_keeps_the_wait_for_its_device(monkeypatch, outer, inner):
+    queued = []
+
+    def drain(*_):
+        time.sleep(queued.pop() if queued else 0)
+
+    monkeypatch.setattr("truelap.capture.windows.driver.drain", drain)
+    with truelap.profile(quiet=True, **outer) as profile, truelap.lap("all"):
+        queued.append(0.5)
+        with truelap.profile(quiet=True, **inner):
+            queued.append(0.5)
+        drain(), drain()
+    assert by_name(profile.to_dict()["laps"])["all"]["time_ns"] > 0.99e9
+
+
+def test_sigterm_during_an_inner_blocks_report_keeps_the_outer_profile(tmp_path):
+    source = """
+        import signal, truelap
+        truelap.Profile.report = lambda *_, **__: signal.raise_signal(signal.SIGTERM)
+        with truelap.profile(quiet=True, output="outer.truelap"):
+            with truelap.lap("work"):
+                pass
+            with truelap.profile():
+                pass
+    """
+    done = execute(sys.executable, script(tmp_path, source), cwd=tmp_path)
+    assert done.returncode == -signal.SIGTERM
+    assert "work" in by_name(truelap.load(tmp_path / "outer.truelap").to_dict()["laps"])

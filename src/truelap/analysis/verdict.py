@@ -19,6 +19,7 @@ from truelap.analysis.tables.budget import (
     awaiting_ns,
     idle_ns,
     known_ns,
+    known_shares,
 )
 from truelap.analysis.tables.devices import CLASS_TIMES
 from truelap.analysis.tables.functions import STACKS
@@ -112,8 +113,7 @@ def bound_sentence(analysis: Analysis, *, with_time: bool = True) -> str:
 
 def budget_line(analysis: Analysis) -> str:
     """Return the shares of the budget, largest first, or "" if one part has it all."""
-    ns = {part: time for part, time in analysis[SHARES].items() if part != "unrecorded"}
-    ns["idle"], known = idle_ns(analysis), known_ns(analysis)
+    ns, known = known_shares(analysis), known_ns(analysis)
     parts = sorted((part for part in ns if 200 * ns[part] >= known), key=lambda part: -ns[part])
     if analysis[BOUND] == "unknown" or len(parts) < 2:
         return ""

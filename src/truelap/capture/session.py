@@ -12,8 +12,8 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -80,15 +80,14 @@ class Session:
         self._process.spent = spent
         outer = _sessions[-2] if _sessions[-1] is self and len(_sessions) > 1 else None
         # These run last first, and even after a Ctrl-C that was held.
-        with self.windows.own_time(), ExitStack() as afterwards:
+        with self.windows.own_time(), ExitStack() as afterwards, ctrl_c_held():
+            self._end(on_stopping)
+            if outer:
+                outer.windows.adopt(self.windows)
             if outer and not is_exiting:
-                afterwards.callback(outer._activate)
-            with ctrl_c_held():
-                self._end(on_stopping)
-                if outer:
-                    outer.windows.adopt(self.windows)
-                if self._report:
-                    afterwards.callback(self._report)
+                afterwards.enter_context(outer._activated_afterwards())
+            if self._report:
+                afterwards.callback(self._report)
 
     def add_rows(self, table: str, rows: list[dict[str, object]]) -> None:
         """Add rows to one of the recording's tables. The reader adds their `pid`."""
@@ -165,10 +164,26 @@ class Session:
             self.windows.start_over()
 
     def _activate(self) -> None:
+        self._start_sources()
+        self._start_monitor()
+
+    @contextmanager
+    def _activated_afterwards(self) -> Iterator[None]:
+        """Record again once a block has ended. SIGTERM waits for that, and is then handled."""
+        with self.windows.busy():
+            self._start_monitor()
+            try:
+                yield
+            finally:
+                self._start_sources()
+
+    def _start_sources(self) -> None:
         self._process.is_starting = True
         self._sources.attach(SOURCES, self._context)
         self.windows.resume()
         self._process.is_starting = False
+
+    def _start_monitor(self) -> None:
         self._monitor = Monitor(self.windows, self.journal, self.flush, _finish_all)
         # A worker has nothing to save, and whoever ends one expects it to die at once.
         if not self._process.is_worker:

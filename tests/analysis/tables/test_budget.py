@@ -193,4 +193,6 @@ def test_work_that_outlasts_the_host_is_noted():
 
 @pytest.mark.parametrize(("is_lost", "bound"), [(False, "compute"), (True, "unknown")])
 def test_there_is_no_verdict_where_only_the_graphs_kernels_were_lost(is_lost, bound):
-    assert replayed_graphs(is_lost=is_lost).load().to_dict()["bound"] == bound
+    profile = replayed_graphs(is_lost=is_lost).load()
+    assert profile.to_dict()["bound"] == bound
+    assert ("no-device-work" in note_kinds(profile)) == is_lost

@@ -231,3 +231,12 @@ def test_ranges_do_not_hide_that_the_calls_are_missing(tmp_path):
     write_csv(tmp_path)
     (tmp_path / "908_hip_api_trace.csv").unlink()
     assert note_kinds(truelap.load(tmp_path)) == ["no-calls", "launch-not-recorded"]
+
+
+def test_another_runs_table_under_a_copys_name_is_not_mixed_in(tmp_path):
+    write_csv(tmp_path)
+    later = (tmp_path / "908_kernel_trace.csv").read_text().replace("1550151853", "1550151953")
+    (tmp_path / "908_kernel_trace (1).csv").write_text(later)
+    profile = truelap.load(tmp_path)
+    assert micros(profile, "device_ns", by="kernel")[GEMM] == 980
+    assert "skipped" in note_kinds(profile)

@@ -183,9 +183,8 @@ def steady_path(analysis: Analysis) -> pl.DataFrame:
     ranks = analysis[STEADY_TIMES].height
     importing_ns = 0 if rows["steady_ns"].sum() else imports_ns(analysis) // ranks
     rows = rows.group_by(in_words(analysis, pl.col("name")), "side").agg(ns=ns)
-    rows = rows.with_columns(
-        pl.col("ns") - importing_ns * (pl.col("name") == outside_row(analysis))
-    )
+    is_outside = pl.col("name") == outside_row(analysis)
+    rows = rows.with_columns(pl.col("ns") - importing_ns * is_outside)
     return largest_first(rows.filter(pl.col("ns") > 0), "ns")
 
 

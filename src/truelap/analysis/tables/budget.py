@@ -186,7 +186,7 @@ def why_blind(analysis: Analysis) -> str | None:
     """Return why a recording that lacks the device's work cannot say what limits it, if so."""
     timeline = analysis.attribution.timeline
     if len(analysis.attribution.streams.timed):
-        return "the work of its graph launches was not recorded" if _lost_graphs(timeline) else None
+        return "the work of its graph launches was not recorded" if lost_graphs(timeline) else None
     if len(timeline.work):
         return "the times of its device events are not those of running work"
     is_enqueue_only = any(note.kind == "enqueue-only" for note in analysis.outline.notes)
@@ -200,7 +200,7 @@ def why_blind(analysis: Analysis) -> str | None:
     return None if analysis[WALL].ns else "its events take no time"
 
 
-def _lost_graphs(timeline: Timeline) -> bool:
+def lost_graphs(timeline: Timeline) -> bool:
     """Return whether several graph launches, and most, have no work, though later launches do."""
     launches = timeline.rows(Kind.LAUNCH)
     if not len(graphs := timeline.named(launches, "GraphLaunch")):
@@ -269,10 +269,15 @@ def idle_ns(analysis: Analysis) -> int:
     return int(analysis[STEADY_TIMES]["idle_ns"].sum())
 
 
+def known_shares(analysis: Analysis) -> dict[str, int]:
+    """Return the parts that a report gives as percentages: `SHARES`, with `idle` for unrecorded."""
+    known = {part: ns for part, ns in analysis[SHARES].items() if part != "unrecorded"}
+    return known | {"idle": idle_ns(analysis)}
+
+
 def known_ns(analysis: Analysis) -> int:
-    """Return the time of which the `SHARES` are given as percentages."""
-    ns = analysis[SHARES]
-    return sum(ns.values()) - ns["unrecorded"] + idle_ns(analysis)
+    """Return the time of which those percentages are given."""
+    return sum(known_shares(analysis).values())
 
 
 def _shares(analysis: Analysis) -> dict[str, int]:

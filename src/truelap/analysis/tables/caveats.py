@@ -6,7 +6,13 @@ import numpy as np
 import polars as pl
 
 from truelap.analysis.core.analysis import Analysis, Table
-from truelap.analysis.tables.budget import AWAITING_DEVICES, BUSY, PARTS_BY_DEVICE, lacks_launches
+from truelap.analysis.tables.budget import (
+    AWAITING_DEVICES,
+    BUSY,
+    PARTS_BY_DEVICE,
+    lacks_launches,
+    lost_graphs,
+)
 from truelap.analysis.tables.devices import DEVICES
 from truelap.analysis.tables.threads import WALL, WALL_NS
 from truelap.analysis.tables.waits import IS_UNEXPLAINED, WAITS, waiter
@@ -31,6 +37,12 @@ def _caveats(analysis: Analysis) -> Iterator[Note]:
             "no-device-work",
             f"The trace has {counted(launches, 'launch', 'launches')} but no device work, so no "
             "wait can be explained. The profiler may have had no access to the device.",
+        )
+    elif lost_graphs(timeline):
+        yield Note(
+            "no-device-work",
+            "Most graph launches have no recorded work, so the device was busier than the trace "
+            "shows. The verdict leaves this recording out.",
         )
     if other := len(timeline.rows(Kind.OTHER_WORK)):
         yield Note(

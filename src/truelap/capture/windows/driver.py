@@ -219,13 +219,17 @@ class WindowDriver:
 
     @contextmanager
     def own_time(self) -> Iterator[None]:
-        """Take a block's time off the running laps, except the wait for work that they queued."""
-        began_ns, before_ns = time.time_ns(), overhead.ns
+        """Take the rest of a block off the running laps, once recording has stopped in it.
+
+        The devices are idle from then on. Any earlier time may have hidden the program's work.
+        """
+        stopped_before_ns, overhead_before_ns = self.stopped_ns, overhead.ns
         try:
             yield
         finally:
-            spent_ns = time.time_ns() - max(began_ns, self.stopped_ns)
-            overhead.ns = max(overhead.ns, before_ns + spent_ns)
+            if self.stopped_ns != stopped_before_ns:
+                spent_ns = time.time_ns() - self.stopped_ns
+                overhead.ns = max(overhead.ns, overhead_before_ns + spent_ns)
 
     def defer(self, action: Callable[[], None]) -> None:
         """Call `action` once the `busy` block has ended."""

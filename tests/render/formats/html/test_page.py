@@ -290,3 +290,8 @@ def test_open_shows_the_page_in_the_browser(tmp_path, flags):
     cli("report", "trace.json", "--open", *flags, cwd=tmp_path, env=os.environ | environment)
     [page] = tmp_path.rglob("*.html")
     assert (tmp_path / "shown").read_bytes() == page.read_bytes()
+
+
+def test_the_budget_bar_has_the_idle_time_of_a_trace_with_no_launches(visit):
+    page = visit(Trace().work(1, 0, 400).work(2, 600, 1000).load())
+    assert page.locator(".budget button b").all_inner_texts() == ["compute 80%", "idle 20%"]

@@ -55,31 +55,23 @@ def read(file: InputFile) -> Recording:
 
 def read_together(paths: Sequence[Path], progress: Progress) -> Recording:
     """Read the tables of one process, which `Correlation_Id` ties together."""
-    tables: list[_Tables] = []
-    notes = []
-    for path in paths:
+    tables, notes, chosen = [], [], dict[str, Path]()
+    for path in sorted(paths, key=lambda path: len(path.name)):
+        # A second file of one table is a copy, or is another run's, whose ids would collide.
+        if (first := chosen.setdefault(original_name(path.name), path)) != path:
+            notes.append(Note("skipped", f"Left out {path.name}: {first.name} has that table."))
+            continue
         with naming_errors(path), path.open("rb") as opened:
             file = InputFile(path, opened, progress)
             try:
-                table = _table(file)
+                tables.append(_table(file))
             except TruelapError as error:
                 notes.append(Note("unreadable", f"Left out {path.name}: {error}."))
-            else:
-                if any(_is_same(table, other) for other in tables):
-                    notes.append(Note("skipped", f"Left out {path.name}: it is a copy."))
-                else:
-                    tables.append(table)
             notes += file.notes
     with naming_errors(paths[0]):
         if not tables:
             raise TruelapError(f"none of its process's files can be read. {notes[0].message}")
         return _build(tables).with_notes(*notes)
-
-
-def _is_same(first: _Tables, second: _Tables) -> bool:
-    return all(
-        name in second and rows.height and rows.equals(second[name]) for name, rows in first.items()
-    )
 
 
 def _table(file: InputFile) -> _Tables:

@@ -12,7 +12,7 @@ from truelap.analysis.findings.finding import Finding
 from truelap.analysis.replay.change import Change
 from truelap.analysis.replay.predictions import forecast
 from truelap.analysis.summary import OPENING
-from truelap.analysis.tables.budget import BOUND, SHARES, known_ns
+from truelap.analysis.tables.budget import BOUND, PARTS, SHARES, known_ns, known_shares
 from truelap.analysis.tables.operators import has_operator_rows
 from truelap.analysis.tables.steps import STEPS
 from truelap.analysis.tables.waits import waiter
@@ -56,15 +56,14 @@ def opening_lines(analysis: Analysis) -> tuple[list[str], list[str]]:
 
 def budget_parts(analysis: Analysis, timeline: PageTimeline | None) -> list[dict[str, Any]]:
     """Return the parts of the bar, largest first. They are those of the terminal's line."""
-    shares = {part: ns for part, ns in analysis[SHARES].items() if part != "unrecorded"}
-    known = known_ns(analysis)
+    shares, known = known_shares(analysis), known_ns(analysis)
     return [
         {
             "name": part,
             "meaning": part_meaning(analysis, part),
             "ns": ns,
             "known_ns": known,
-            "link": Link(highlight=part) if timeline else None,
+            "link": Link(highlight=part) if timeline and part in PARTS else None,
         }
         for part, ns in sorted(shares.items(), key=lambda item: -item[1])
         if analysis[BOUND] != "unknown" and 200 * ns >= known

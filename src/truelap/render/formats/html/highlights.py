@@ -44,6 +44,7 @@ _ON_A_DEVICE = {
     "input": "waiting for data",
     "compile": "waiting for the compiler",
     "host": "waiting for the host",
+    "idle": "for a cause that was not recorded",
 }
 _ON_THE_HOST = {
     "compute": "running operators",
