@@ -1,6 +1,7 @@
 """truelap's own closing is not billed to the program, and no signal leaves it half done."""
 
 import os
+import platform
 import signal
 import sys
 import time
@@ -145,3 +146,28 @@ def test_sigterm_during_an_inner_blocks_report_keeps_the_outer_profile(tmp_path)
     done = execute(sys.executable, script(tmp_path, source), cwd=tmp_path)
     assert done.returncode == -signal.SIGTERM
     assert "work" in by_name(truelap.load(tmp_path / "outer.truelap").to_dict()["laps"])
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's on_exit")
+def test_a_forked_child_exits_as_it_would_have(tmp_path):
+    source = """
+        import atexit, ctypes, os, signal, sys, torch, truelap
+
+        def fork(name):
+            if not (child := os.fork()):
+                signal.alarm(60)
+                atexit.register(print, name, "left")
+                libc = ctypes.CDLL(None)
+                libc.fopen.restype = ctypes.c_void_p
+                libc.fputs(b"unflushed", ctypes.c_void_p(libc.fopen(name.encode(), b"w")))
+                sys.exit(3)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+
+        with truelap.profile(quiet=True):
+            torch.ones(3).sin()
+            fork("inside")
+        fork("after")
+    """
+    done = execute(sys.executable, script(tmp_path, source), cwd=tmp_path)
+    assert done.stdout.splitlines() == ["inside left", "3", "after left", "3"]
+    assert (tmp_path / "inside").read_text() == (tmp_path / "after").read_text() == "unflushed"

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from truelap.capture.process.drain import waiters
+from truelap.capture.process.forked_exit import protect_forked_children
 from truelap.capture.source import SourceContext
 from truelap.capture.sources.written_traces import move_waits
 from truelap.devices.torch import accelerator
@@ -43,6 +44,7 @@ class Kineto:
         self.device = _traced_device(torch, context)
         """The type of device whose work is in the trace, if any."""
         waiters.clear()
+        protect_forked_children()
         with_memory = context.options.memory and self._owner is None
         if context.options.memory and self._owner:
             context.note("no-memory", _NO_MEMORY)
