@@ -12,7 +12,7 @@ import torch
 import truelap
 from support.programs import execute, script
 from support.traces import by_name
-from truelap.capture.process.signal_handlers import ctrl_c_held
+from truelap.capture.process.ctrl_c import ctrl_c_held
 from truelap.capture.session import current_session
 from truelap.capture.sources.kineto import Kineto
 
@@ -83,7 +83,8 @@ def test_a_second_ctrl_c_is_not_held():
 def test_holding_ctrl_c_keeps_a_librarys_own_handler(tmp_path):
     source = """
         import faulthandler, signal
-        from truelap.capture.process.signal_handlers import _native_handler, ctrl_c_held
+        from truelap.capture.process.ctrl_c import ctrl_c_held
+        from truelap.capture.process.signal_handlers import _native_handler
         signal.signal(signal.SIGINT, signal.default_int_handler)
         faulthandler.register(signal.SIGINT, chain=True)
         before = _native_handler(signal.SIGINT)

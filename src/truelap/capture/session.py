@@ -20,8 +20,8 @@ from types import ModuleType
 from truelap.capture.journal import Journal
 from truelap.capture.monitor import Monitor
 from truelap.capture.options import Options
+from truelap.capture.process.ctrl_c import ctrl_c_held
 from truelap.capture.process.identity import Process, rank_in_environment
-from truelap.capture.process.signal_handlers import ctrl_c_held
 from truelap.capture.process.usage import read_usage, usage_since
 from truelap.capture.source import AttachedSources, SourceContext
 from truelap.capture.sources import SOURCES

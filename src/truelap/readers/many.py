@@ -39,11 +39,7 @@ def inputs_in(folder: Path) -> list[Path]:
     """Return the files with a format's suffix, and the folders in a format, at any depth."""
     suffixes = tuple(suffix for known in trace.FILE_FORMATS for suffix in known.SUFFIXES)
     entries = list(_walk(folder, set()))
-
-    def is_input(path: Path) -> bool:
-        return path.name.endswith(suffixes) or original_name(path.name).endswith(suffixes)
-
-    if found := [it for it in entries if is_input(it) or it.is_dir()]:
+    if found := [it for it in entries if original_name(it.name).endswith(suffixes) or it.is_dir()]:
         return found
     if archive := next((it for it in entries if it.name.endswith(_ARCHIVES)), None):
         raise TruelapError(f"{archive}: is an archive; unpack it first")

@@ -42,10 +42,8 @@ def _path(analysis: Analysis) -> pl.DataFrame:
     """Return the path's pieces in order, timed by the clock of the rank on which it ends."""
     if is_too_large(analysis) or not analysis[BASELINE].replayed:
         return _PIECES.to_frame()
-    if not sum(analysis[SHARES].values()):
-        return _PIECES.to_frame()  # What the device did is unknown, and so is what waited for it.
-    if lacks_launches(analysis.attribution.timeline):
-        return _PIECES.to_frame()
+    if not sum(analysis[SHARES].values()) or lacks_launches(analysis.attribution.timeline):
+        return _PIECES.to_frame()  # Nothing says what waited for what.
     parts, walker = analysis[STOPWATCH].parts, _Walker(analysis[GRAPH])
     longest_rank = parts.filter(pl.col("rank") == pl.col("rank").first())["part"]
     working = filter(analysis[STOPWATCH].has_work, longest_rank)

@@ -6,17 +6,14 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from truelap.capture.process.patches import Around, Patches
 
 Handler = Callable[[int, FrameType | None], None]
-
-_SIGACTION_BYTES = 512
-"""More than any platform's `struct sigaction`."""
 
 
 class HiddenHandlers:
@@ -33,7 +30,7 @@ class HiddenHandlers:
         # `signal` looks these up at each call, so that it does not matter how it was imported.
         native = sys.modules["_signal"]
         self._get, self._set, self._default = native.getsignal, native.signal, native.SIG_DFL
-        self._is_possible = _is_main_thread()
+        self._is_possible = is_main_thread()
         if self._is_possible:
             patches.wrap(native, "signal", self._on_signal)
             patches.wrap(native, "getsignal", self._on_getsignal)
@@ -42,7 +39,7 @@ class HiddenHandlers:
     def add(self, name: str, handler: Handler, *, detect_arrival: bool = False) -> None:
         """Handle a signal, if this platform and thread can. `has_arrived` needs the option."""
         number = getattr(signal, name, None)
-        if number and self._is_possible and _is_main_thread():
+        if number and self._is_possible and is_main_thread():
             self._handlers[number] = handler
             if detect_arrival:
                 with suppress(OSError):
@@ -75,7 +72,7 @@ class HiddenHandlers:
         return self._hide_ours(number, original(number))
 
     def _on_signal(self, original: Around, number: int, handler: Any, /) -> Any:
-        if number not in self._handlers or not _is_main_thread():
+        if number not in self._handlers or not is_main_thread():
             return original(number, handler)
         if detector := self._detectors.get(number):
             detector.disarm()
@@ -132,54 +129,6 @@ class _ArrivalDetector:
         return None
 
 
-class _Hold:
-    """A handler that keeps one signal back, and passes a second one on."""
-
-    def __init__(self, handler: Handler) -> None:
-        self.handler, self.has_signal = handler, False
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        self.has_signal = not self.has_signal
-        if not self.has_signal:
-            self.handler(number, frame)
-
-
-@contextmanager
-def ctrl_c_held() -> Iterator[None]:
-    """Deliver Ctrl-C once the outermost such block has ended. A second one is delivered at once."""
-    handler = signal.getsignal(signal.SIGINT)
-    if isinstance(handler, _Hold) or not (callable(handler) and _is_main_thread()):
-        yield
-        return
-    _set_python_handler(signal.SIGINT, hold := _Hold(handler))
-    try:
-        yield
-    finally:
-        if signal.getsignal(signal.SIGINT) is hold:
-            _set_python_handler(signal.SIGINT, handler)
-        if hold.has_signal:
-            handler(signal.SIGINT, sys._getframe())
-
-
-def is_ctrl_c_pending() -> bool:
-    """Return whether `ctrl_c_held` is keeping a Ctrl-C back."""
-    handler = signal.getsignal(signal.SIGINT)
-    return isinstance(handler, _Hold) and handler.has_signal
-
-
-def _set_python_handler(number: int, handler: Handler) -> None:
-    """Set a signal's Python handler, and keep any C handler that a library has put before it."""
-    if sys.platform == "win32":
-        signal.signal(number, handler)
-        return
-    import ctypes
-
-    sigaction, native = ctypes.CDLL(None).sigaction, ctypes.create_string_buffer(_SIGACTION_BYTES)
-    sigaction(int(number), None, native)
-    signal.signal(number, handler)
-    sigaction(int(number), native, None)
-
-
 def die_of(number: int) -> None:
     """Take a signal's default action, from any thread."""
     with suppress(Exception):
@@ -190,7 +139,8 @@ def die_of(number: int) -> None:
     os._exit(128 + number)
 
 
-def _is_main_thread() -> bool:
+def is_main_thread() -> bool:
+    """Return whether this is the only thread that may set a signal's handler."""
     return threading.current_thread() is threading.main_thread()
 
 

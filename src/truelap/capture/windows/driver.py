@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from truelap.base.machine import release_memory
 from truelap.capture.journal import Journal, append_spans
 from truelap.capture.options import Options
+from truelap.capture.process.ctrl_c import ctrl_c_held, is_ctrl_c_pending
 from truelap.capture.process.drain import drain
 from truelap.capture.process.identity import Process
 from truelap.capture.process.memory import EventEstimate
-from truelap.capture.process.signal_handlers import ctrl_c_held, is_ctrl_c_pending
 from truelap.capture.source import AttachedSources
 from truelap.capture.windows import plans, safe_points
 from truelap.capture.windows.machine import Action, Now, State, WindowMachine
