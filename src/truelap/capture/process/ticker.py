@@ -22,7 +22,10 @@ class Ticker:
         self._stopping, self._running = threading.Lock(), threading.Lock()
         self._stopping.acquire()
         self._running.acquire()
-        self._ident = _thread.start_new_thread(self._run, (period_s, tick))
+        (started := threading.Lock()).acquire()
+        self._ident = _thread.start_new_thread(self._run, (period_s, tick, started))
+        # A thread that is still starting can take a signal, which then wakes no sleeping program.
+        started.acquire(timeout=_STOP_TIMEOUT_S)
 
     def stop(self) -> None:
         """Stop, and wait a while for a call under way, which may be stuck behind the caller."""
@@ -31,7 +34,10 @@ class Ticker:
         if _thread.get_ident() != self._ident and self._running.acquire(timeout=_STOP_TIMEOUT_S):
             self._running.release()
 
-    def _run(self, period_s: float, tick: Callable[[], float | None]) -> None:
+    def _run(
+        self, period_s: float, tick: Callable[[], float | None], started: _thread.LockType
+    ) -> None:
+        started.release()
         wait_s = period_s
         try:
             while not self._stopping.acquire(timeout=wait_s):
